@@ -1,0 +1,29 @@
+//! The algorithms, as pure steps over one key's state and a time.
+
+mod any;
+mod bucket;
+mod fixed_window;
+mod leaky_bucket;
+mod limiter;
+mod sliding_counter;
+mod sliding_log;
+mod text;
+mod token_bucket;
+
+pub use any::AnyLimiter;
+#[cfg(feature = "redis")]
+pub(crate) use any::AnyState;
+#[cfg(feature = "redis")]
+pub(crate) use bucket::{Bucket, BucketState};
+pub use fixed_window::FixedWindow;
+#[cfg(feature = "redis")]
+pub(crate) use fixed_window::WindowState;
+pub use leaky_bucket::LeakyBucket;
+#[cfg(feature = "redis")]
+pub(crate) use limiter::verdict;
+pub use limiter::{Limiter, Receipt};
+#[cfg(feature = "redis")]
+pub(crate) use sliding_counter::CounterState;
+pub use sliding_counter::SlidingCounter;
+pub use sliding_log::SlidingLog;
+pub use token_bucket::TokenBucket;

@@ -1,0 +1,97 @@
+//! Where a store gets the time.
+
+mod manual;
+mod system;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use manual::ManualClock;
+use system::SystemClock;
+
+use crate::Time;
+use crate::time::nanos;
+
+/// A source of time. The default is [`Clock::system`]; a [`ManualClock`] converts into one.
+///
+/// ```
+/// use std::time::Duration;
+/// use sluicegate::{Clock, FixedWindow, Keyed, Quota};
+///
+/// let noon = Clock::from_fn(|| Duration::from_secs(12 * 3600));
+/// let limiter = Keyed::builder(FixedWindow::new(Quota::per_day(5))).clock(noon).build();
+/// assert_eq!(limiter.check("alice").reset_after(), Duration::from_secs(12 * 3600));
+/// ```
+#[derive(Clone)]
+pub struct Clock(Source);
+
+#[derive(Clone)]
+enum Source {
+    System(&'static SystemClock),
+    Manual(ManualClock),
+    Custom(Arc<dyn Fn() -> Duration + Send + Sync>),
+}
+
+impl Clock {
+    /// The processor's counter, anchored to the Unix epoch.
+    ///
+    /// Windows follow the wall clock, while buckets and logs ignore its steps. The first use in a
+    /// process calibrates the counter, which takes up to 200 ms.
+    pub fn system() -> Self {
+        Self(Source::System(SystemClock::shared()))
+    }
+
+    /// Your own source: `now` gives the time since its epoch, from which windows are counted.
+    ///
+    /// Waiters sleep on real timers and then read it again.
+    pub fn from_fn(now: impl Fn() -> Duration + Send + Sync + 'static) -> Self {
+        Self(Source::Custom(Arc::new(now)))
+    }
+
+    /// Tokio's clock, starting at 0, for tests that run on paused time.
+    #[cfg(feature = "tokio")]
+    pub fn tokio() -> Self {
+        let start = tokio::time::Instant::now();
+        Self::from_fn(move || start.elapsed())
+    }
+
+    /// Reads the clock.
+    #[inline(always)]
+    pub fn now(&self) -> Time {
+        match &self.0 {
+            Source::System(system) => system.now(),
+            Source::Manual(manual) => Time::from_nanos(manual.nanos()),
+            Source::Custom(now) => Time::from_nanos(nanos(now())),
+        }
+    }
+
+    pub(crate) fn as_manual(&self) -> Option<&ManualClock> {
+        match &self.0 {
+            Source::Manual(manual) => Some(manual),
+            _ => None,
+        }
+    }
+}
+
+impl Default for Clock {
+    fn default() -> Self {
+        Self::system()
+    }
+}
+
+impl From<ManualClock> for Clock {
+    fn from(manual: ManualClock) -> Self {
+        Self(Source::Manual(manual))
+    }
+}
+
+impl fmt::Debug for Clock {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0 {
+            Source::System(_) => f.write_str("SystemClock"),
+            Source::Manual(manual) => manual.fmt(f),
+            Source::Custom(_) => f.write_str("CustomClock"),
+        }
+    }
+}

@@ -1,0 +1,361 @@
+use std::fmt;
+use std::time::Duration;
+
+use crate::Quota;
+use crate::time::{Wide, duration, nanos};
+
+/// What a request may do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Outcome {
+    /// Go ahead now.
+    Allowed,
+    /// Go ahead after `delay`. Only a leaky bucket queues.
+    Queued {
+        /// The time until the requests ahead have drained.
+        delay: Duration,
+    },
+    /// Not now. Nothing was charged.
+    Denied {
+        /// The least wait after which the same cost passes.
+        retry_after: Duration,
+    },
+    /// No wait helps: the cost exceeds the capacity. Nothing was charged.
+    Never,
+}
+
+/// Why a request was not let through.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
+#[non_exhaustive]
+pub enum Cause {
+    /// Too little quota is left.
+    #[error("the quota is used up")]
+    Quota,
+    /// The cost is above the capacity, or the limit is 0.
+    #[error("the cost exceeds the capacity")]
+    Capacity,
+    /// The key is paused.
+    #[error("the key is paused")]
+    Paused,
+    /// What quota there is belongs to requests that are waiting for it.
+    #[error("the quota is owed to earlier waiters")]
+    Waiters,
+    /// The key has as many waiters as it may.
+    #[error("too many requests are waiting on the key")]
+    TooManyWaiters,
+    /// A leaky bucket would hold the request for longer than it allows.
+    #[error("the queue is longer than the request may wait")]
+    Delay,
+    /// The store is at its cap and was built to refuse new keys.
+    #[error("the store has no room for a new key")]
+    StoreFull,
+    /// The request names two leaky buckets, whose spacings cannot both be kept.
+    #[error("a request may name at most one leaky bucket")]
+    TwoLeakyBuckets,
+    /// The shared store could not be reached, and the outage policy refused the request.
+    #[error("the shared store is unavailable")]
+    Outage,
+}
+
+/// A limiter's answer to one request.
+///
+/// ```
+/// use std::time::Duration;
+/// use sluicegate::{Keyed, ManualClock, Quota, TokenBucket};
+///
+/// let bucket = TokenBucket::new(Quota::per_second(1)).with_burst(3);
+/// let limiter = Keyed::builder(bucket).clock(ManualClock::new()).build();
+/// assert!(limiter.check_n("alice", 2).is_allowed());
+///
+/// let decision = limiter.check_n("alice", 2);
+/// assert_eq!(decision.remaining(), 1);
+/// assert_eq!(decision.retry_after(), Some(Duration::from_secs(1)));
+/// assert_eq!(decision.reset_after(), Duration::from_secs(2));
+/// ```
+#[derive(Clone, Copy)]
+#[must_use = "a decision that is not looked at limits nothing"]
+pub struct Decision {
+    verdict: Verdict,
+    degraded: bool,
+    binding: u32,
+    quota: Quota,
+    figures: Figures,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Verdict {
+    Allowed,
+    Unlimited,
+    Queued,
+    Denied(Cause),
+    Never(Cause),
+}
+
+#[derive(Clone, Copy)]
+enum Figures {
+    Known(Standing),
+    /// A bucket's figures each take a wide division, which waits until someone asks.
+    Draining(Level),
+}
+
+/// Where a key stands, with times in nanoseconds.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Standing {
+    pub remaining: u64,
+    pub wait: u64,
+    pub refill: u64,
+    pub reset: u64,
+}
+
+/// How full a bucket is. One unit is `period` high, and `limit` drains each nanosecond.
+#[derive(Clone, Copy)]
+pub(crate) struct Level {
+    pub height: Wide,
+    pub capacity: u64,
+    /// The request's wait ends when this many units are left.
+    pub wait_ends_at: u64,
+}
+
+impl Level {
+    fn used(&self, quota: Quota) -> u64 {
+        self.height.units(quota.period)
+    }
+
+    fn time_until(&self, quota: Quota, used: u64) -> Duration {
+        let excess = self.height.get().saturating_sub(u128::from(used) * u128::from(quota.period));
+        duration(excess.div_ceil(quota.limit.max(1).into()))
+    }
+}
+
+impl Decision {
+    /// A decision from your own [`Limiter`](crate::Limiter).
+    ///
+    /// [`refill_after`](Self::refill_after) is taken to be the retry time of a denial, and
+    /// otherwise `reset_after`.
+    pub fn new(quota: Quota, outcome: Outcome, remaining: u64, reset_after: Duration) -> Self {
+        let reset = nanos(reset_after);
+        let (verdict, wait, refill) = match outcome {
+            Outcome::Allowed => (Verdict::Allowed, 0, reset),
+            Outcome::Queued { delay } => (Verdict::Queued, nanos(delay), reset),
+            Outcome::Denied { retry_after } => {
+                (Verdict::Denied(Cause::Quota), nanos(retry_after), nanos(retry_after))
+            }
+            Outcome::Never => (Verdict::Never(Cause::Capacity), 0, reset),
+        };
+        Self::known(quota, verdict, Standing { remaining, wait, refill, reset })
+    }
+
+    #[inline]
+    pub(crate) fn known(quota: Quota, verdict: Verdict, standing: Standing) -> Self {
+        Self { verdict, degraded: false, binding: 0, quota, figures: Figures::Known(standing) }
+    }
+
+    #[inline]
+    pub(crate) fn draining(quota: Quota, verdict: Verdict, level: Level) -> Self {
+        Self { verdict, degraded: false, binding: 0, quota, figures: Figures::Draining(level) }
+    }
+
+    #[inline]
+    pub(crate) fn unlimited() -> Self {
+        let standing = Standing { remaining: u64::MAX, ..Standing::default() };
+        Self::known(Quota::per_second(0), Verdict::Unlimited, standing)
+    }
+
+    /// Whether the request may go ahead, at once or after its [`delay`](Self::delay).
+    #[inline]
+    pub fn is_allowed(&self) -> bool {
+        matches!(self.verdict, Verdict::Allowed | Verdict::Unlimited | Verdict::Queued)
+    }
+
+    /// The decision as something to match on.
+    #[inline]
+    pub fn outcome(&self) -> Outcome {
+        match self.verdict {
+            Verdict::Allowed | Verdict::Unlimited => Outcome::Allowed,
+            Verdict::Queued => Outcome::Queued { delay: self.wait() },
+            Verdict::Denied(_) => Outcome::Denied { retry_after: self.wait() },
+            Verdict::Never(_) => Outcome::Never,
+        }
+    }
+
+    /// The largest cost that would pass now: after a check's charge, or before a peek's.
+    #[inline]
+    pub fn remaining(&self) -> u64 {
+        match &self.figures {
+            Figures::Known(standing) => standing.remaining,
+            Figures::Draining(level) => level.capacity.saturating_sub(level.used(self.quota)),
+        }
+    }
+
+    /// The least wait after which the same cost passes. `Some` only when [`Outcome::Denied`].
+    #[inline]
+    pub fn retry_after(&self) -> Option<Duration> {
+        matches!(self.verdict, Verdict::Denied(_)).then(|| self.wait())
+    }
+
+    /// How long to hold the request. Zero unless [`Outcome::Queued`].
+    #[inline]
+    pub fn delay(&self) -> Duration {
+        if self.is_queued() { self.wait() } else { Duration::ZERO }
+    }
+
+    /// The time until [`remaining`](Self::remaining) next rises; zero if the key is unused.
+    pub fn refill_after(&self) -> Duration {
+        match &self.figures {
+            Figures::Known(standing) => Duration::from_nanos(standing.refill),
+            Figures::Draining(level) => {
+                let held = level.used(self.quota).min(level.capacity);
+                level.time_until(self.quota, held.saturating_sub(1))
+            }
+        }
+    }
+
+    /// The time until the whole capacity is back.
+    pub fn reset_after(&self) -> Duration {
+        match &self.figures {
+            Figures::Known(standing) => Duration::from_nanos(standing.reset),
+            Figures::Draining(level) => level.time_until(self.quota, 0),
+        }
+    }
+
+    /// Why the request may not go ahead, if it may not.
+    #[inline]
+    pub fn cause(&self) -> Option<Cause> {
+        match self.verdict {
+            Verdict::Denied(cause) | Verdict::Never(cause) => Some(cause),
+            _ => None,
+        }
+    }
+
+    /// The quota that the request was held to, or `None` if none applied.
+    #[inline]
+    pub fn quota(&self) -> Option<Quota> {
+        (self.verdict != Verdict::Unlimited).then_some(self.quota)
+    }
+
+    /// Among several limits, the place of the one that binds, counting from 0.
+    ///
+    /// That is the limit with the longest wait or, if all passed, with room for the fewest more
+    /// such requests. The other figures describe that limit.
+    #[inline]
+    pub fn binding(&self) -> usize {
+        self.binding as usize
+    }
+
+    /// Whether the shared store was out of reach, so that the outage policy decided.
+    #[inline]
+    pub fn is_degraded(&self) -> bool {
+        self.degraded
+    }
+
+    #[inline]
+    pub(crate) fn is_queued(&self) -> bool {
+        self.verdict == Verdict::Queued
+    }
+
+    /// The delay or the retry time, whichever applies.
+    pub(crate) fn wait(&self) -> Duration {
+        match (&self.figures, self.verdict) {
+            (Figures::Known(standing), _) => Duration::from_nanos(standing.wait),
+            (Figures::Draining(level), Verdict::Queued | Verdict::Denied(_)) => {
+                level.time_until(self.quota, level.wait_ends_at)
+            }
+            (Figures::Draining(_), _) => Duration::ZERO,
+        }
+    }
+
+    pub(crate) fn verdict(&self) -> Verdict {
+        self.verdict
+    }
+
+    pub(crate) fn standing(&self) -> Standing {
+        Standing {
+            remaining: self.remaining(),
+            wait: nanos(self.wait()),
+            refill: nanos(self.refill_after()),
+            reset: nanos(self.reset_after()),
+        }
+    }
+
+    /// The same limit's decision with another verdict, and its figures passed through `edit`.
+    pub(crate) fn revised(self, verdict: Verdict, edit: impl FnOnce(&mut Standing)) -> Self {
+        let mut standing = self.standing();
+        edit(&mut standing);
+        Self { verdict, figures: Figures::Known(standing), ..self }
+    }
+
+    /// This decision, which holds `later` nanoseconds from now, as a denial until then.
+    pub(crate) fn postponed(self, later: u64, cause: Cause) -> Self {
+        let (verdict, retry) = match self.verdict {
+            Verdict::Never(_) => (self.verdict, None),
+            _ => (Verdict::Denied(cause), Some(self.retry_after().map_or(0, nanos))),
+        };
+        self.revised(verdict, |standing| {
+            let refill = if standing.remaining > 0 { 0 } else { standing.refill };
+            let wait = retry.map(|retry| later.saturating_add(retry));
+            *standing = Standing {
+                remaining: 0,
+                wait: wait.unwrap_or(0),
+                refill: later.saturating_add(refill).min(wait.unwrap_or(u64::MAX)),
+                reset: later.saturating_add(standing.reset),
+            };
+        })
+    }
+
+    #[cfg(feature = "redis")]
+    pub(crate) fn degraded(self) -> Self {
+        Self { degraded: true, ..self }
+    }
+
+    /// The one answer for a request that several limits have decided, each at its own cost.
+    pub(crate) fn combine(each: &[Self], cost_of: impl Fn(usize) -> u64) -> Self {
+        if let [only] = each {
+            return *only;
+        }
+        let severity = |index: usize| {
+            let decision = &each[index];
+            match decision.verdict {
+                Verdict::Never(_) => (3, 0),
+                Verdict::Denied(_) => (2, decision.wait().as_nanos()),
+                Verdict::Unlimited => (0, 0),
+                _ => (1, !u128::from(decision.remaining() / cost_of(index).max(1))),
+            }
+        };
+        // Reversed so that the first of equals binds.
+        let Some(binding) = (0..each.len()).rev().max_by_key(|index| severity(*index)) else {
+            return Self::unlimited();
+        };
+        let degraded = each.iter().any(Self::is_degraded);
+        let combined = Self { binding: binding as u32, degraded, ..each[binding] };
+        match each.iter().find(|decision| decision.is_queued()) {
+            Some(queued) if combined.is_allowed() => {
+                combined.revised(Verdict::Queued, |standing| standing.wait = nanos(queued.wait()))
+            }
+            _ => combined,
+        }
+    }
+}
+
+impl PartialEq for Decision {
+    fn eq(&self, other: &Self) -> bool {
+        let labels = |d: &Self| (d.verdict, d.degraded, d.binding, d.quota);
+        let figures = |d: &Self| (d.remaining(), d.wait(), d.refill_after(), d.reset_after());
+        labels(self) == labels(other) && figures(self) == figures(other)
+    }
+}
+
+impl Eq for Decision {}
+
+impl fmt::Debug for Decision {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Decision")
+            .field("outcome", &self.outcome())
+            .field("cause", &self.cause())
+            .field("remaining", &self.remaining())
+            .field("refill_after", &self.refill_after())
+            .field("reset_after", &self.reset_after())
+            .field("quota", &self.quota())
+            .field("binding", &self.binding)
+            .field("degraded", &self.degraded)
+            .finish()
+    }
+}

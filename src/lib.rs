@@ -1,0 +1,24 @@
+//! Exact rate limiting.
+
+mod algorithm;
+mod clock;
+mod decision;
+mod error;
+mod quota;
+mod refusal;
+mod store;
+mod time;
+mod wait;
+
+pub use algorithm::{
+    AnyLimiter, FixedWindow, LeakyBucket, Limiter, Receipt, SlidingCounter, SlidingLog, TokenBucket,
+};
+pub use clock::{Clock, ManualClock};
+pub use decision::{Cause, Decision, Outcome};
+pub use error::ConfigError;
+pub use quota::Quota;
+pub use refusal::Refusal;
+pub use store::{
+    AsKey, Charge, Key, Keyed, KeyedBuilder, Owned, Plan, Request, Unkeyed, UnkeyedBuilder,
+};
+pub use time::Time;

@@ -1,0 +1,190 @@
+use std::borrow::{Borrow, Cow};
+use std::hash::{Hash, Hasher};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use super::Key;
+use super::view::{Buffer, EXACT_PARTS, INTEGER, Inline, View};
+
+/// What a store with keys of type `K` can be asked about, without allocating.
+///
+/// | `K` | Ask with |
+/// | --- | --- |
+/// | [`Key`], the default | strings, bytes, integers, IP addresses, a `Key`, or a tuple of two to four of them |
+/// | `String`, `Vec<T>` | themselves, `str`, `[T]` |
+/// | any other `Hash + Eq + Clone` type | itself |
+///
+/// A string and its bytes are one key, as are equal integers of any width. `"7"` and `7` are two.
+/// This trait is sealed.
+pub trait AsKey<K = Key> {
+    #[doc(hidden)]
+    type Probe<'a>: Probe<K>
+    where
+        Self: 'a;
+
+    #[doc(hidden)]
+    fn probe(&self) -> Self::Probe<'_>;
+}
+
+/// Any type that a store can keep as its key.
+pub trait StoreKey: Hash + Eq + Clone + Send + Sync + 'static {}
+
+impl<K: Hash + Eq + Clone + Send + Sync + 'static> StoreKey for K {}
+
+/// Stands for a key in a lookup, and hashes as that key does.
+pub trait Probe<K>: Hash + Send + Sync {
+    fn matches(&self, key: &K) -> bool;
+    fn to_key(&self) -> K;
+}
+
+impl<K: Borrow<Q>, Q: Hash + Eq + ToOwned<Owned = K> + Sync + ?Sized> Probe<K> for &Q {
+    #[inline(always)]
+    fn matches(&self, key: &K) -> bool {
+        key.borrow() == *self
+    }
+
+    fn to_key(&self) -> K {
+        (*self).to_owned()
+    }
+}
+
+/// A probe that owns its key.
+#[derive(Hash)]
+pub struct Held<K>(pub K);
+
+impl<K: StoreKey> Probe<K> for Held<K> {
+    fn matches(&self, key: &K) -> bool {
+        self.0 == *key
+    }
+
+    fn to_key(&self) -> K {
+        self.0.clone()
+    }
+}
+
+macro_rules! as_borrowed_key {
+    ($([$($generics:tt)*] $borrowed:ty => $key:ty),*) => {$(
+        impl<$($generics)*> AsKey<$key> for $borrowed {
+            type Probe<'a> = &'a Self;
+
+            #[inline(always)]
+            fn probe(&self) -> &Self {
+                self
+            }
+        }
+    )*};
+}
+
+as_borrowed_key!([K: StoreKey] K => K, [] str => String, [T: StoreKey] [T] => Vec<T>);
+
+/// What a tuple key can be made of.
+pub trait Part {
+    fn view(&self) -> View<'_>;
+}
+
+impl Part for Key {
+    #[inline(always)]
+    fn view(&self) -> View<'_> {
+        self.view()
+    }
+}
+
+/// Makes a type both a key and a part of one. A view of `'static` lets callers pass a temporary.
+macro_rules! part {
+    ([$($generics:tt)*] $type:ty, $lifetime:lifetime, |$value:ident| $view:expr) => {
+        impl<$($generics)*> Part for $type {
+            #[inline(always)]
+            fn view(&self) -> View<'_> {
+                <Self as AsKey>::probe(self)
+            }
+        }
+
+        impl<$($generics)*> AsKey for $type {
+            type Probe<'a> = View<$lifetime> where Self: 'a;
+
+            #[inline(always)]
+            fn probe(&self) -> Self::Probe<'_> {
+                let $value = self;
+                $view
+            }
+        }
+    };
+    ($($type:ty),*; $lifetime:lifetime, |$value:ident| $view:expr) => {
+        $(part!([] $type, $lifetime, |$value| $view);)*
+    };
+}
+
+part!(str, String, Box<str>, std::sync::Arc<str>, Cow<'_, str>; 'a, |text| View::of_bytes(text.as_bytes()));
+part!([u8], Vec<u8>; 'a, |bytes| View::of_bytes(bytes));
+part!([const N: usize] [u8; N], 'a, |bytes| View::of_bytes(bytes));
+part!([T: Part + ?Sized] &T, 'a, |part| (**part).view());
+part!(IpAddr, Ipv4Addr, Ipv6Addr; 'static, |address| View::Inline(Inline::network((*address).into(), 128)));
+part!(u8, u16, u32, u64, u128, usize; 'static, |number| integer(*number as u128, false));
+part!(i8, i16, i32, i64, i128, isize; 'static, |number| integer(number.unsigned_abs() as u128, *number < 0));
+
+#[inline(always)]
+fn integer(magnitude: u128, negative: bool) -> View<'static> {
+    View::Inline(Inline::tagged(INTEGER, magnitude, negative.into()))
+}
+
+/// A tuple's parts, joined on the stack.
+pub enum Joined {
+    Inline(Inline),
+    Long { len: u8, bytes: [u8; EXACT_PARTS] },
+}
+
+impl Joined {
+    #[inline]
+    fn new(parts: &[View<'_>]) -> Self {
+        let mut buffer = Buffer::new();
+        parts.iter().for_each(|part| part.append_to(&mut buffer));
+        match View::of_parts(&buffer) {
+            View::Inline(inline) => Self::Inline(inline),
+            View::Long { .. } => {
+                let mut bytes = [0; EXACT_PARTS];
+                bytes[..buffer.len()].copy_from_slice(&buffer);
+                Self::Long { len: buffer.len() as u8, bytes }
+            }
+        }
+    }
+
+    #[inline]
+    fn view(&self) -> View<'_> {
+        match self {
+            Self::Inline(inline) => View::Inline(*inline),
+            Self::Long { len, bytes } => View::of_parts(&bytes[..usize::from(*len)]),
+        }
+    }
+}
+
+impl Hash for Joined {
+    #[inline]
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        self.view().hash(hasher);
+    }
+}
+
+impl Probe<Key> for Joined {
+    #[inline]
+    fn matches(&self, key: &Key) -> bool {
+        self.view().matches(key)
+    }
+
+    fn to_key(&self) -> Key {
+        self.view().to_key()
+    }
+}
+
+macro_rules! tuples {
+    ($(($($part:ident $index:tt),*)),*) => {$(
+        impl<$($part: Part),*> AsKey for ($($part,)*) {
+            type Probe<'a> = Joined where Self: 'a;
+
+            #[inline]
+            fn probe(&self) -> Joined {
+                Joined::new(&[$(self.$index.view()),*])
+            }
+        }
+    )*};
+}
+
+tuples!((A 0, B 1), (A 0, B 1, C 2), (A 0, B 1, C 2, D 3));

@@ -1,0 +1,111 @@
+//! The compact key, and how calls look keys up without making one.
+
+mod lookup;
+mod view;
+
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::net::{IpAddr, Ipv6Addr};
+
+pub use lookup::AsKey;
+pub(crate) use lookup::{Held, Probe, StoreKey};
+use view::{Inline, View};
+
+/// The default key of a store, made from a string, bytes, an integer, an IP address or a tuple of
+/// up to four of them.
+///
+/// Calls take those directly, so you need a `Key` only to keep one or to name a
+/// [`network`](Self::network).
+///
+/// Text of up to 24 bytes sits inline, and up to 64 bytes is compared exactly. Anything longer is
+/// kept as 184 bits of its SHA-256 digest, so a client cannot choose what its key costs. `Debug`
+/// shows nothing of a key, since it may be a secret.
+///
+/// ```
+/// use std::net::IpAddr;
+/// use sluicegate::Key;
+///
+/// let ip = |text: &str| text.parse::<IpAddr>().unwrap();
+/// assert_eq!(Key::new(&ip("::ffff:192.0.2.1")), Key::new(&ip("192.0.2.1")));
+/// assert_eq!(Key::network(ip("2001:db8::1"), 64), Key::network(ip("2001:db8::2"), 64));
+/// assert_ne!(Key::new(&("ab", "c")), Key::new(&("a", "bc")));
+/// ```
+#[derive(Clone, PartialEq, Eq)]
+pub struct Key(Repr);
+
+#[derive(Clone, PartialEq, Eq)]
+enum Repr {
+    Inline(Inline),
+    /// The kind, then the bytes.
+    Long(Box<[u8]>),
+}
+
+impl Key {
+    /// The key that `key` stands for in a call.
+    #[inline]
+    pub fn new<Q: AsKey + ?Sized>(key: &Q) -> Self {
+        key.probe().to_key()
+    }
+
+    /// The key of a client's network: an IPv4 address as it is, an IPv6 address by its first
+    /// `v6_prefix` bits.
+    ///
+    /// One IPv6 client holds a whole prefix, usually a /64, and can use any address in it. A
+    /// prefix above 128 counts as 128.
+    #[inline]
+    pub fn network(address: IpAddr, v6_prefix: u8) -> Self {
+        Self(Repr::Inline(Inline::network(address, v6_prefix)))
+    }
+
+    #[inline(always)]
+    fn view(&self) -> View<'_> {
+        match &self.0 {
+            Repr::Inline(inline) => View::Inline(*inline),
+            Repr::Long(bytes) => View::Long { kind: bytes[0], bytes: &bytes[1..] },
+        }
+    }
+
+    /// Bytes that no other key has. Names in Redis derive from them, so they must not change.
+    #[cfg(feature = "redis")]
+    pub(crate) fn canonical(&self) -> view::Buffer {
+        let mut buffer = view::Buffer::new();
+        self.view().append_to(&mut buffer);
+        buffer
+    }
+}
+
+impl Inline {
+    #[inline]
+    fn network(address: IpAddr, v6_prefix: u8) -> Self {
+        match address.to_canonical() {
+            IpAddr::V4(v4) => Self::tagged(view::IPV4, u32::from_le_bytes(v4.octets()).into(), 0),
+            IpAddr::V6(v6) => {
+                let prefix = v6_prefix.min(128);
+                let mask = !u128::MAX.unbounded_shr(prefix.into());
+                let network = Ipv6Addr::from_bits(v6.to_bits() & mask);
+                Self::tagged(view::IPV6, u128::from_le_bytes(network.octets()), prefix)
+            }
+        }
+    }
+}
+
+impl Hash for Key {
+    #[inline(always)]
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        self.view().hash(hasher);
+    }
+}
+
+impl fmt::Debug for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Key(..)")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_key_is_three_words() {
+        assert_eq!(size_of::<super::Key>(), 24);
+    }
+}

@@ -1,0 +1,153 @@
+use std::fmt;
+use std::hash::Hash;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::builder::Options;
+use super::claim::Single;
+use super::shards::Shards;
+use super::slot::Ask;
+use crate::time::nanos;
+use crate::{AsKey, Decision, Key, KeyedBuilder, Limiter, Plan, Request};
+
+/// One limit for each key. Clones share their state.
+///
+/// Idle keys are dropped as a side effect of ordinary calls, and the number of keys is capped, so
+/// there is no clean-up to run. See [`AsKey`] for what a key can be.
+///
+/// ```
+/// use sluicegate::{Keyed, Quota, TokenBucket};
+///
+/// let limiter = Keyed::new(TokenBucket::new(Quota::per_minute(1)).with_burst(2));
+/// assert!(limiter.check("alice").is_allowed());
+/// assert!(limiter.check("alice").is_allowed());
+/// assert!(!limiter.check("alice").is_allowed());
+/// assert!(limiter.check("bob").is_allowed());
+/// ```
+pub struct Keyed<L: Limiter, K = Key>(pub(crate) Arc<Shards<L, K>>);
+
+impl<L: Limiter> Keyed<L> {
+    /// A store with the default settings.
+    pub fn new(limiter: L) -> Self {
+        Self::builder(limiter).build()
+    }
+
+    /// Starts a store with its own clock, cap or type of key.
+    pub fn builder(limiter: L) -> KeyedBuilder<L> {
+        KeyedBuilder::new(limiter, Options::default())
+    }
+}
+
+impl<L: Limiter, K: Hash + Eq + Clone + Send + Sync + 'static> Keyed<L, K> {
+    /// Decides a request of cost 1, and charges it if it is allowed.
+    #[inline(always)]
+    pub fn check<Q: AsKey<K> + ?Sized>(&self, key: &Q) -> Decision {
+        self.check_n(key, 1)
+    }
+
+    /// Decides a request of any cost, and charges it if it is allowed.
+    #[inline(always)]
+    pub fn check_n<Q: AsKey<K> + ?Sized>(&self, key: &Q, cost: u64) -> Decision {
+        let probe = key.probe();
+        self.0.check((self.0.hash(&probe), &probe), cost)
+    }
+
+    /// What [`check`](Self::check) would decide, with nothing charged.
+    pub fn peek<Q: AsKey<K> + ?Sized>(&self, key: &Q) -> Decision {
+        self.peek_n(key, 1)
+    }
+
+    /// What [`check_n`](Self::check_n) would decide, with nothing charged.
+    pub fn peek_n<Q: AsKey<K> + ?Sized>(&self, key: &Q, cost: u64) -> Decision {
+        self.0.with_slot(&key.probe(), |slot| {
+            slot.preview(None, Ask { cost, least: None }, 0).decision
+        })
+    }
+
+    /// Starts a request that can wait, be settled later, bring a plan or join other limits.
+    #[inline]
+    pub fn request<'a, 'k, Q: AsKey<K> + ?Sized>(
+        &'a self,
+        key: &'k Q,
+    ) -> Request<Single<'a, L, K, Q::Probe<'k>>> {
+        Request::new(Single::new(self, key.probe()))
+    }
+
+    /// Admits nothing for `key` until `time` from now, as an upstream's `Retry-After` asks.
+    ///
+    /// A pause only ever extends. After it, a token bucket holds one token, so that waiters resume
+    /// at the quota's pace and not all at once.
+    pub fn pause<Q: AsKey<K> + ?Sized>(&self, key: &Q, time: Duration) {
+        self.0.with_slot(&key.probe(), |slot| slot.pause(nanos(time)));
+    }
+
+    /// Gives `key` its whole capacity back, and ends its pause.
+    pub fn reset<Q: AsKey<K> + ?Sized>(&self, key: &Q) {
+        let probe = key.probe();
+        let hash = self.0.hash(&probe);
+        self.0.with_shard(hash, |shard, now, wakeups| {
+            shard.reset(&self.0.settings, (hash, &probe), now, wakeups);
+        });
+    }
+
+    /// Holds `key` to `plan` from now on, in calls that bring no plan of their own.
+    ///
+    /// The store keeps such a key until [`clear_plan`](Self::clear_plan). For plans that many keys
+    /// have, [`Request::plan`] is lighter.
+    pub fn set_plan<Q: AsKey<K> + ?Sized>(&self, key: &Q, plan: impl Into<Plan<L>>) {
+        self.assign(key, Some(Box::new(plan.into())));
+    }
+
+    /// Returns `key` to the store's own limiter.
+    pub fn clear_plan<Q: AsKey<K> + ?Sized>(&self, key: &Q) {
+        self.assign(key, None);
+    }
+
+    fn assign<Q: AsKey<K> + ?Sized>(&self, key: &Q, plan: Option<Box<Plan<L>>>) {
+        self.0.with_slot(&key.probe(), |slot| {
+            slot.extras.assigned = plan;
+            slot.select(None);
+            slot.rouse();
+        });
+    }
+
+    /// The limiter for keys that have no plan.
+    pub fn limiter(&self) -> L {
+        self.0.limiter()
+    }
+
+    /// Changes the limiter for keys that have no plan. It visits every key, one shard at a time.
+    ///
+    /// Usage ages under the old limiter until now, and then carries over in units. What exceeds
+    /// the new capacity is debt.
+    pub fn set_limiter(&self, limiter: impl Into<L>) {
+        self.0.set_limiter(&limiter.into());
+    }
+
+    /// The number of keys held, idle ones that have yet to be dropped included.
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Whether no key is held.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// How many keys were dropped while in use, to stay under the cap. If it rises, so should the cap.
+    pub fn evictions(&self) -> u64 {
+        self.0.settings.evictions()
+    }
+}
+
+impl<L: Limiter, K> Clone for Keyed<L, K> {
+    fn clone(&self) -> Self {
+        Self(Arc::clone(&self.0))
+    }
+}
+
+impl<L: Limiter, K> fmt::Debug for Keyed<L, K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Keyed").field("name", &self.0.settings.name).finish_non_exhaustive()
+    }
+}

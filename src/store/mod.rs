@@ -1,0 +1,32 @@
+//! The in-process stores, and the requests that they answer.
+
+mod builder;
+mod charge;
+mod claim;
+mod evict;
+mod key;
+mod keyed;
+mod lock;
+mod meter;
+mod outlook;
+mod plan;
+mod queue;
+mod request;
+mod set;
+mod shard;
+mod shards;
+mod slot;
+mod sweep;
+mod unkeyed;
+
+pub use builder::{KeyedBuilder, UnkeyedBuilder};
+pub use charge::Charge;
+pub use claim::Owned;
+pub(crate) use claim::{Claims, List, Stubs};
+pub use key::{AsKey, Key};
+pub use keyed::Keyed;
+pub use plan::Plan;
+pub use request::Request;
+pub(crate) use set::{Mode, Waiter, attempt, leave};
+pub(crate) use slot::Turn;
+pub use unkeyed::Unkeyed;

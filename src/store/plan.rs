@@ -1,0 +1,53 @@
+use crate::{AnyLimiter, FixedWindow, LeakyBucket, SlidingCounter, SlidingLog, TokenBucket};
+
+/// The limit for one key, in place of the store's own. A limiter converts into one.
+///
+/// Pass it with each call ([`Request::plan`](crate::Request::plan)), or leave it with the store
+/// ([`Keyed::set_plan`](crate::Keyed::set_plan)). When a key's plan changes, its usage carries
+/// over in units.
+///
+/// ```
+/// use sluicegate::{Keyed, Plan, Quota, TokenBucket};
+///
+/// let limiter = Keyed::new(TokenBucket::new(Quota::per_minute(60)));
+/// let paid = TokenBucket::new(Quota::per_minute(1000)).with_burst(200);
+/// assert_eq!(limiter.request("acme").plan(paid).check().remaining(), 199);
+///
+/// limiter.set_plan("monitor", Plan::Exempt);
+/// assert!(limiter.check_n("monitor", 1_000_000).is_allowed());
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Plan<L> {
+    /// The key is held to this limiter.
+    Limited(L),
+    /// The key's requests all pass, and are not counted.
+    Exempt,
+}
+
+impl<L> Plan<L> {
+    /// The same plan with its limiter passed through `convert`.
+    pub fn map<M>(self, convert: impl FnOnce(L) -> M) -> Plan<M> {
+        match self {
+            Self::Limited(limiter) => Plan::Limited(convert(limiter)),
+            Self::Exempt => Plan::Exempt,
+        }
+    }
+}
+
+impl<L> From<L> for Plan<L> {
+    fn from(limiter: L) -> Self {
+        Self::Limited(limiter)
+    }
+}
+
+macro_rules! any_plan_from {
+    ($($algorithm:ident),*) => {$(
+        impl From<$algorithm> for Plan<AnyLimiter> {
+            fn from(limiter: $algorithm) -> Self {
+                Self::Limited(limiter.into())
+            }
+        }
+    )*};
+}
+
+any_plan_from!(FixedWindow, SlidingLog, SlidingCounter, TokenBucket, LeakyBucket);

@@ -1,0 +1,256 @@
+//! Deciding several limits at once: all shards locked, all limits asked, then all or none charged.
+
+use std::any::Any;
+use std::task::Waker;
+
+use smallvec::SmallVec;
+
+use super::claim::{Claim, Facts, Locked, Stubs};
+use super::outlook::Outlook;
+use super::queue::{Ticket, Wakeups};
+use super::slot::Turn;
+use crate::decision::Verdict;
+use crate::time::nanos;
+use crate::{Cause, Decision, Time};
+
+type Few<T> = SmallVec<[T; 4]>;
+
+/// `patience` is the longest, in nanoseconds, that a leaky bucket may hold the request.
+#[derive(Clone, Copy)]
+pub(crate) enum Mode<'a> {
+    Peek {
+        patience: u64,
+    },
+    Take {
+        patience: u64,
+        turn: Turn,
+    },
+    /// Takes, or else queues if the request can be served in time.
+    Wait(Waiter<'a>),
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Waiter<'a> {
+    pub number: u64,
+    /// On the first limit's clock; `u64::MAX` if there is none.
+    pub deadline: u64,
+    pub arriving: bool,
+    pub waker: &'a Waker,
+}
+
+impl Waiter<'_> {
+    pub fn patience(&self, now: Time) -> u64 {
+        if self.deadline == u64::MAX { u64::MAX } else { self.deadline.saturating_sub(now.nanos()) }
+    }
+
+    pub fn turn(&self, now: Time) -> Turn {
+        match self.patience(now) {
+            0 => Turn::LastChance(self.number),
+            _ if self.arriving && self.deadline < u64::MAX => Turn::Arriving(self.number),
+            _ => Turn::Waiting(self.number),
+        }
+    }
+
+    pub fn ticket(&self, cost: u64) -> Ticket {
+        Ticket { cost, deadline: self.deadline, waker: self.waker.clone() }
+    }
+}
+
+pub(crate) struct Attempt {
+    pub decision: Decision,
+    /// Each limit's own decision. In a refusal, those that would have passed are as in a peek.
+    pub each: Few<Decision>,
+    /// Empty unless the request was charged.
+    pub stubs: Stubs,
+    /// If the waiter is queued, when it should try again unless it is woken before.
+    pub sleep_until: Option<u64>,
+}
+
+impl Attempt {
+    /// Counts a request that passed on all of its limits, and any other on those that refused it.
+    pub fn count(&self, claims: &[&dyn Claim]) {
+        for (claim, own) in claims.iter().zip(&self.each) {
+            if own.is_allowed() == self.decision.is_allowed() {
+                claim.count(own);
+            }
+        }
+    }
+}
+
+struct Member<'a> {
+    claim: &'a dyn Claim,
+    facts: Facts,
+    now: Time,
+    /// Its place among the locked shards.
+    shard: usize,
+    /// What other claims on the same key ask for.
+    others: u64,
+    /// The least cost with which it goes ahead.
+    need: u64,
+}
+
+struct Set<'a, 'b> {
+    members: &'a mut [Member<'b>],
+    shards: Few<&'a mut dyn Any>,
+    wakeups: &'a mut Wakeups,
+}
+
+pub(crate) fn attempt(claims: &[&dyn Claim], mode: Mode<'_>) -> Attempt {
+    let mut members = Few::new();
+    for &claim in claims {
+        members.push(Member {
+            claim,
+            facts: claim.facts(),
+            now: claim.tick(),
+            shard: 0,
+            others: 0,
+            need: 0,
+        });
+    }
+    // Every request takes its locks in the order of their addresses, so none can deadlock.
+    let mut order: Few<(usize, &dyn Claim)> =
+        members.iter().map(|m| (m.facts.lock, m.claim)).collect();
+    order.sort_unstable_by_key(|(lock, _)| *lock);
+    order.dedup_by_key(|(lock, _)| *lock);
+    for index in 0..members.len() {
+        members[index].shard = order.partition_point(|(lock, _)| *lock < members[index].facts.lock);
+        if order.len() < members.len() {
+            members[index].others = asked_by_twins(&members, index);
+        }
+    }
+
+    let mut wakeups = Wakeups::default();
+    let mut attempt = Attempt {
+        decision: Decision::unlimited(),
+        each: Few::new(),
+        stubs: Stubs::new(),
+        sleep_until: None,
+    };
+    lock_all(&order, Few::new(), &mut |shards| {
+        let shards = shards.into_iter().map(|shard| shard as &mut dyn Any).collect();
+        Set { members: &mut members, shards, wakeups: &mut wakeups }.decide(mode, &mut attempt);
+    });
+    attempt.decision = Decision::combine(&attempt.each, |index| members[index].facts.ask.cost);
+    attempt
+}
+
+fn asked_by_twins(members: &[Member<'_>], index: usize) -> u64 {
+    let ours = &members[index];
+    let is_twin = |(other, theirs): &(usize, &Member<'_>)| {
+        *other != index
+            && (theirs.facts.lock, theirs.facts.hash) == (ours.facts.lock, ours.facts.hash)
+            && theirs.claim.has_key(&*ours.claim.key())
+    };
+    let twins = members.iter().enumerate().filter(is_twin);
+    twins.fold(0, |sum, (_, twin)| twin.facts.ask.cost.saturating_add(sum))
+}
+
+fn lock_all(
+    order: &[(usize, &dyn Claim)],
+    mut locked: Few<&mut dyn Any>,
+    then: &mut dyn FnMut(Few<&mut dyn Any>),
+) {
+    let Some(((_, claim), rest)) = order.split_first() else { return then(locked) };
+    claim.lock(&mut |shard| {
+        let mut all: Few<&mut dyn Any> = locked.iter_mut().map(|shard| &mut **shard).collect();
+        all.push(shard);
+        lock_all(rest, all, then);
+    });
+}
+
+impl<'b> Set<'_, 'b> {
+    fn open(&mut self, index: usize) -> (&'b dyn Claim, Locked<'_>) {
+        let Member { claim, now, shard, .. } = self.members[index];
+        (claim, Locked { shard: self.shards[shard], now, wakeups: self.wakeups })
+    }
+
+    fn decide(&mut self, mode: Mode<'_>, attempt: &mut Attempt) {
+        let now = self.members.first().map_or(Time::default(), |first| first.now);
+        let (patience, turn, waiter) = match mode {
+            Mode::Peek { patience } => (patience, None, None),
+            Mode::Take { patience, turn } => (patience, Some(turn), None),
+            Mode::Wait(waiter) => (waiter.patience(now), Some(waiter.turn(now)), Some(waiter)),
+        };
+        let mut outlooks: Few<Outlook> = Few::new();
+        for index in 0..self.members.len() {
+            let others = self.members[index].others;
+            let (claim, locked) = self.open(index);
+            let (need, outlook) = claim.outlook(locked, others, turn);
+            self.members[index].need = need;
+            outlooks.push(outlook);
+        }
+        if let Some(second) = outlooks.iter_mut().filter(|outlook| outlook.queues).nth(1) {
+            second.decision =
+                second.decision.revised(Verdict::Never(Cause::TwoLeakyBuckets), |_| {});
+        }
+
+        let passes =
+            |outlook: &Outlook| outlook.decision.is_allowed() && outlook.ready_in <= patience;
+        if turn.is_some() && outlooks.iter().all(passes) {
+            return self.commit(&outlooks, waiter.map(|waiter| waiter.number), attempt);
+        }
+        if let Some(waiter) = waiter {
+            attempt.sleep_until = self.queue(&mut outlooks, waiter, now);
+        }
+        attempt.each.extend(outlooks.iter().map(|outlook| outlook.within(patience)));
+    }
+
+    fn commit(&mut self, outlooks: &[Outlook], ticket: Option<u64>, attempt: &mut Attempt) {
+        // Partial claims all take the same amount, since they meter the same bytes.
+        let partial =
+            self.members.iter().zip(outlooks).filter(|(m, _)| m.facts.ask.least.is_some());
+        let share = partial
+            .map(|(m, outlook)| {
+                outlook.decision.remaining().saturating_sub(m.others).min(m.facts.ask.cost)
+            })
+            .min();
+        for index in 0..self.members.len() {
+            let ask = self.members[index].facts.ask;
+            let (claim, locked) = self.open(index);
+            let (decision, stub) =
+                claim.commit(locked, ask.least.and(share).unwrap_or(ask.cost), ticket);
+            attempt.each.push(decision);
+            attempt.stubs.push(stub);
+        }
+    }
+
+    /// Queues a waiter on the first limit that blocks it and on those before, so that one blocked
+    /// by its own key holds up nobody on a shared one. `None` if it has to give up.
+    fn queue(&mut self, outlooks: &mut [Outlook], waiter: Waiter<'_>, now: Time) -> Option<u64> {
+        if outlooks.iter().any(|outlook| outlook.is_hopeless(waiter.patience(now))) {
+            return None;
+        }
+        let mut order: Few<usize> = (0..outlooks.len()).collect();
+        order.sort_by_key(|index| self.members[*index].facts.unkeyed);
+        let blocked = order.iter().position(|index| !outlooks[*index].decision.is_allowed())?;
+        let (held, beyond) = order.split_at(blocked + 1);
+        if let Some(&index) = held.iter().find(|index| outlooks[**index].crowded) {
+            outlooks[index].refuse_for_crowding();
+            return None;
+        }
+        for &index in beyond {
+            // A twin that is held shares its ticket with this claim.
+            if self.members[index].others == 0 || !held.iter().any(|h| self.members[*h].others > 0)
+            {
+                let (claim, locked) = self.open(index);
+                claim.leave(locked, waiter.number);
+            }
+        }
+        for &index in held {
+            let cost = self.members[index].need.saturating_add(self.members[index].others);
+            let (claim, locked) = self.open(index);
+            claim.join(locked, waiter.number, waiter.ticket(cost));
+        }
+        let blocking = &outlooks[order[blocked]];
+        let wait = if blocking.behind_others { u64::MAX } else { nanos(blocking.decision.wait()) };
+        Some(now.nanos().saturating_add(wait).min(waiter.deadline))
+    }
+}
+
+/// Takes a waiter out of every queue that it stands in.
+pub(crate) fn leave(claims: &[&dyn Claim], number: u64) {
+    for claim in claims {
+        let (now, mut wakeups) = (claim.clock().now(), Wakeups::default());
+        claim.lock(&mut |shard| claim.leave(Locked { shard, now, wakeups: &mut wakeups }, number));
+    }
+}

@@ -1,0 +1,67 @@
+//! Waiting for quota. It is written once, as a future; the blocking form parks between polls.
+
+mod alarm;
+mod blocking;
+mod waiter;
+
+#[cfg(feature = "tokio")]
+pub(crate) use alarm::TokioTimer;
+
+use crate::store::{Claims, Turn};
+use crate::{Charge, Refusal, Request};
+
+impl<C: Claims> Request<C> {
+    /// Waits until the request may go ahead, a leaky bucket's delay included, and charges it.
+    ///
+    /// Waiters on a key are served in arrival order, and nothing else takes the quota that they
+    /// are owed. Dropping the future frees its place and charges nothing. For tests on paused
+    /// time, build the store with [`Clock::tokio`](crate::Clock::tokio).
+    ///
+    /// # Errors
+    ///
+    /// At once, if the request cannot be met [in time](Self::within) or ever, or if its key has
+    /// too many waiters. Later, if a pause, a debt or a new limiter makes it so.
+    ///
+    /// ```
+    /// use sluicegate::{Clock, Quota, TokenBucket, Unkeyed};
+    ///
+    /// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+    /// # async fn main() -> Result<(), sluicegate::Refusal> {
+    /// let limiter = Unkeyed::builder(TokenBucket::new(Quota::per_second(1))).clock(Clock::tokio()).build();
+    /// let start = tokio::time::Instant::now();
+    /// for _ in 0..4 {
+    ///     limiter.request().wait().await?;
+    /// }
+    /// assert_eq!(start.elapsed().as_secs(), 3);
+    /// # Ok(()) }
+    /// ```
+    #[cfg(feature = "tokio")]
+    #[inline]
+    pub async fn wait(self) -> Result<Charge<C>, Refusal> {
+        let (mut decision, mut stubs) = self.claims.take(self.patience, Turn::LAST);
+        if !decision.is_allowed() || decision.is_queued() {
+            // Boxed, to keep the future small for the calls that find quota ready.
+            let timer = TokioTimer::default();
+            (decision, stubs) =
+                Box::pin(waiter::wait(self.claims.list(), self.patience, (decision, stubs), timer))
+                    .await?;
+        }
+        Ok(Charge { claims: self.claims, decision, stubs })
+    }
+
+    /// As `wait`, but blocks the thread. It needs no runtime, and should not be called inside one.
+    ///
+    /// # Errors
+    ///
+    /// At once, if the request cannot be met [in time](Self::within) or ever, or if its key has
+    /// too many waiters. Later, if a pause, a debt or a new limiter makes it so.
+    #[inline]
+    pub fn wait_blocking(self) -> Result<Charge<C>, Refusal> {
+        let (mut decision, mut stubs) = self.claims.take(self.patience, Turn::LAST);
+        if !decision.is_allowed() || decision.is_queued() {
+            (decision, stubs) =
+                blocking::wait(self.claims.list(), self.patience, (decision, stubs))?;
+        }
+        Ok(Charge { claims: self.claims, decision, stubs })
+    }
+}
