@@ -113,11 +113,9 @@ impl Bucket {
             let behind_others = queues && level > 0 && cost > 0;
             let verdict = if behind_others { Verdict::Queued } else { Verdict::Allowed };
             let raised = level + self.height(cost);
-            if admitted(self.at_level(raised, now)) {
-                (verdict, raised, cost)
-            } else {
-                (verdict, level, 0)
-            }
+            // Far from overflow, since the level is within the capacity.
+            let charged = BucketState(Wide::new(self.drained(now.nanos()) + raised));
+            if admitted(charged) { (verdict, raised, cost) } else { (verdict, level, 0) }
         };
         Decision::draining(
             self.quota,

@@ -59,10 +59,34 @@ impl Clock {
     /// Reads the clock.
     #[inline(always)]
     pub fn now(&self) -> Time {
+        self.time(self.nanos())
+    }
+
+    /// The steady reading alone, which is all that the tuned path carries around.
+    #[inline(always)]
+    pub(crate) fn nanos(&self) -> u64 {
         match &self.0 {
-            Source::System(system) => system.now(),
-            Source::Manual(manual) => Time::from_nanos(manual.nanos()),
-            Source::Custom(now) => Time::from_nanos(nanos(now())),
+            Source::System(system) => system.nanos(),
+            _ => self.injected_nanos(),
+        }
+    }
+
+    #[cold]
+    fn injected_nanos(&self) -> u64 {
+        let reading = match &self.0 {
+            Source::System(system) => system.nanos(),
+            Source::Manual(manual) => manual.nanos(),
+            Source::Custom(now) => nanos(now()),
+        };
+        Time::from_nanos(reading).nanos()
+    }
+
+    /// The moment of a steady reading.
+    #[inline(always)]
+    pub(crate) fn time(&self, steady: u64) -> Time {
+        match &self.0 {
+            Source::System(system) => system.time(steady),
+            _ => Time { steady, ..Time::default() },
         }
     }
 

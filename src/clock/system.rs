@@ -17,6 +17,8 @@ const STEP: u64 = 20_000_000;
 /// the anchor is old. The counter drifts, and jumps either way across a suspend.
 pub(super) struct SystemClock {
     counter: quanta::Clock,
+    /// Nanoseconds in 2^32 ticks. Scaling by it takes a quarter of the instructions that quanta's does.
+    scale: u64,
     anchor: Anchor,
     started: Instant,
     epoch_to_start: u64,
@@ -34,15 +36,14 @@ struct Anchor {
 }
 
 impl Anchor {
-    /// The time, unless the anchor is too old to be trusted.
+    /// Steady time, unless the anchor is too old to be trusted.
     #[inline(always)]
-    fn read(&self, count: impl FnOnce() -> u64) -> Option<Time> {
+    fn read(&self, count: impl FnOnce() -> u64) -> Option<u64> {
         // In this order, a reading from before a jump never meets an offset from after it.
         let anchored = self.counted.load(Ordering::Acquire);
         let offset = self.offset.load(Ordering::Relaxed);
         let counted = count();
-        (counted.wrapping_sub(anchored) < ANCHOR_INTERVAL)
-            .then(|| self.time(counted.wrapping_add(offset)))
+        (counted.wrapping_sub(anchored) < ANCHOR_INTERVAL).then_some(counted.wrapping_add(offset))
     }
 
     #[inline(always)]
@@ -67,8 +68,10 @@ impl SystemClock {
     pub fn shared() -> &'static Self {
         static SHARED: OnceLock<SystemClock> = OnceLock::new();
         SHARED.get_or_init(|| {
+            let counter = quanta::Clock::new();
             let clock = Self {
-                counter: quanta::Clock::new(),
+                scale: counter.delta_as_nanos(0, 1 << 32),
+                counter,
                 anchor: Anchor::default(),
                 started: Instant::now(),
                 epoch_to_start: wall(),
@@ -80,16 +83,18 @@ impl SystemClock {
     }
 
     #[inline(always)]
-    pub fn now(&self) -> Time {
-        match self.anchor.read(|| self.count()) {
-            Some(time) => time,
-            None => self.anchor_again(),
-        }
+    pub fn nanos(&self) -> u64 {
+        self.anchor.read(|| self.count()).unwrap_or_else(|| self.anchor_again())
+    }
+
+    #[inline(always)]
+    pub fn time(&self, steady: u64) -> Time {
+        self.anchor.time(steady)
     }
 
     #[inline(always)]
     fn count(&self) -> u64 {
-        self.counter.delta_as_nanos(0, self.counter.raw())
+        ((u128::from(self.counter.raw()) * u128::from(self.scale)) >> 32) as u64
     }
 
     fn steady(&self) -> u64 {
@@ -97,7 +102,7 @@ impl SystemClock {
     }
 
     #[cold]
-    fn anchor_again(&self) -> Time {
+    fn anchor_again(&self) -> u64 {
         let steady = self.steady();
         if let Some(_alone) = self.anchoring.try_lock() {
             let (counted, wall) = (self.count(), wall());
@@ -106,7 +111,7 @@ impl SystemClock {
                 self.anchor.set(counted, steady, wall);
             }
         }
-        self.anchor.time(steady)
+        steady
     }
 }
 
@@ -127,14 +132,14 @@ mod tests {
 
     fn read_after(anchor: &Anchor, steady: u64, wall: u64) -> Time {
         anchor.set(7, steady, wall);
-        anchor.read(|| 7).unwrap()
+        anchor.time(anchor.read(|| 7).unwrap())
     }
 
     #[test]
     fn an_old_anchor_or_a_jump_of_the_counter_is_not_trusted() {
         let anchor = Anchor::default();
         anchor.set(10 * SECOND, MIDNIGHT, MIDNIGHT);
-        assert_eq!(anchor.read(|| 10 * SECOND + 5), Some(Time::from_nanos(MIDNIGHT + 5)));
+        assert_eq!(anchor.read(|| 10 * SECOND + 5), Some(MIDNIGHT + 5));
         assert_eq!(anchor.read(|| 11 * SECOND), None);
         assert_eq!(anchor.read(|| 0), None);
     }
@@ -176,7 +181,7 @@ mod tests {
     #[test]
     fn the_system_clock_reads_the_wall_time() {
         let clock = SystemClock::shared();
-        let (before, now, after) = (wall(), clock.now().aligned_to(DAY), wall());
+        let (before, now, after) = (wall(), clock.time(clock.nanos()).aligned_to(DAY), wall());
         assert!((before - SECOND..after + SECOND).contains(&now));
     }
 }

@@ -114,6 +114,6 @@ impl<L: Limiter> UnkeyedBuilder<L> {
 
     /// Makes the limiter.
     pub fn build(self) -> Unkeyed<L> {
-        Unkeyed::over(KeyedBuilder::new(self.limiter, self.options).build())
+        Unkeyed { store: KeyedBuilder::new(self.limiter, self.options).build() }
     }
 }

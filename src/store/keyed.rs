@@ -49,7 +49,7 @@ impl<L: Limiter, K: Hash + Eq + Clone + Send + Sync + 'static> Keyed<L, K> {
     #[inline(always)]
     pub fn check_n<Q: AsKey<K> + ?Sized>(&self, key: &Q, cost: u64) -> Decision {
         let probe = key.probe();
-        self.0.check((self.0.hash(&probe), &probe), cost)
+        self.0.check(self.0.hash(&probe), probe, cost)
     }
 
     /// What [`check`](Self::check) would decide, with nothing charged.

@@ -10,14 +10,18 @@ use super::shards::Settings;
 use super::slot::{Extras, Slot};
 use crate::{Limiter, Time};
 
-/// The fields that a plain check touches come first, to share a cache line with the lock.
+/// The order of the fields matters. Only `latest` shares the lock's cache line, which moves between
+/// cores, so a core can be looking the key up while it waits for that line.
 #[repr(C)]
 pub(crate) struct Shard<L: Limiter, K> {
     /// The latest time seen. Earlier readings are raised to it.
     pub latest: u64,
+    _rest_of_line: [u64; 6],
     pub plain: HashTable<(K, L::State)>,
     /// A copy for each shard, so that the lock covers a live change too.
     pub limiter: L,
+    /// In a store with one key, where in `plain` it was last seen.
+    pub only_bucket: usize,
     /// The keys with a plan, a pause or waiters. A key is in one table at most.
     pub special: HashTable<(K, L::State, Extras<L>)>,
     /// How many keys have waiters or an assigned plan. They do not count towards the cap.
@@ -34,9 +38,11 @@ impl<L: Limiter, K: StoreKey> Shard<L, K> {
     pub fn new(limiter: L) -> Self {
         Self {
             latest: 0,
+            _rest_of_line: [0; 6],
             plain: HashTable::new(),
             limiter,
             special: HashTable::new(),
+            only_bucket: 0,
             pinned: 0,
             full_until: 0,
             resets: 0,

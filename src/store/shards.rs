@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::builder::Options;
 use super::key::{Probe, StoreKey};
-use super::lock::Lock;
+use super::lock::{Guard, Lock};
 use super::meter::Meter;
 use super::queue::Wakeups;
 use super::shard::Shard;
@@ -89,7 +89,12 @@ impl<L: Limiter, K: StoreKey> Shards<L, K> {
     /// Reads the clock, and sweeps a shard if one is due. Call it with no shard locked.
     #[inline(always)]
     pub(crate) fn tick(&self) -> Time {
-        let now = self.settings.clock.now();
+        self.settings.clock.time(self.tick_nanos())
+    }
+
+    #[inline(always)]
+    fn tick_nanos(&self) -> u64 {
+        let now = self.settings.clock.nanos();
         if self.schedule.is_due(now) {
             self.sweep_next(now);
         }
@@ -98,7 +103,8 @@ impl<L: Limiter, K: StoreKey> Shards<L, K> {
 
     #[cold]
     #[inline(never)]
-    fn sweep_next(&self, now: Time) {
+    fn sweep_next(&self, now: u64) {
+        let now = self.settings.clock.time(now);
         if let Some(index) = self.schedule.take_turn(now) {
             let mut shard = self.shards[index].lock();
             shard.sweep(&self.settings, now);
@@ -106,38 +112,114 @@ impl<L: Limiter, K: StoreKey> Shards<L, K> {
         }
     }
 
+    /// Locks a key's shard, and brings its time up to now.
+    #[inline(always)]
+    fn lock_now(&self, hash: u64) -> Guard<'_, Shard<L, K>> {
+        let now = self.tick_nanos();
+        let mut shard = self.shard(hash).lock();
+        shard.latest = shard.latest.max(now);
+        shard
+    }
+
+    /// The tuned path: checks a key that is known and has nothing special about it.
+    #[inline(always)]
+    fn take_plain(
+        &self,
+        shard: &mut Shard<L, K>,
+        (hash, probe): (u64, &impl Probe<K>),
+        cost: u64,
+    ) -> Option<(Decision, Stub)> {
+        let (_, state) = shard.plain.find_mut(hash, |entry| probe.matches(&entry.0))?;
+        let now = self.settings.clock.time(shard.latest);
+        let decision = shard.limiter.check(state, now, cost);
+        let receipt = Receipt::new(&shard.limiter, state, now, cost);
+        Some((decision, Stub::new(receipt, shard.resets, &decision)))
+    }
+
+    /// Takes a whole cost with no plan, and counts the decision.
+    #[inline(always)]
+    pub(crate) fn check(&self, hash: u64, probe: impl Probe<K>, cost: u64) -> Decision {
+        let mut shard = self.lock_now(hash);
+        let decision = match self.take_plain(&mut shard, (hash, &probe), cost) {
+            Some((decision, _)) => {
+                drop(shard);
+                decision
+            }
+            None => self.check_slowly(shard, hash, probe, cost),
+        };
+        self.settings.meter.decided(&decision);
+        decision
+    }
+
+    /// As [`check`](Self::check) on a store that has one key, which needs no looking up.
+    #[inline(always)]
+    pub(crate) fn check_only(&self, probe: impl Probe<K>, cost: u64) -> Decision {
+        let reading = self.settings.clock.nanos();
+        let mut guard = self.shards[0].lock();
+        let shard = &mut *guard;
+        shard.latest = shard.latest.max(reading);
+        let Some((_, state)) = shard.plain.get_bucket_mut(shard.only_bucket) else {
+            return self.find_only(guard, probe, cost);
+        };
+        let decision = shard.limiter.check(state, self.settings.clock.time(shard.latest), cost);
+        drop(guard);
+        self.settings.meter.decided(&decision);
+        decision
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn find_only(
+        &self,
+        mut shard: Guard<'_, Shard<L, K>>,
+        probe: impl Probe<K>,
+        cost: u64,
+    ) -> Decision {
+        let bucket = shard.plain.iter_buckets().next();
+        shard.only_bucket = bucket.unwrap_or(0);
+        drop(shard);
+        self.check(self.hash(&probe), probe, cost)
+    }
+
+    /// Takes few arguments, and those by value, so that the tuned path keeps them in registers.
+    #[cold]
+    #[inline(never)]
+    fn check_slowly(
+        &self,
+        shard: Guard<'_, Shard<L, K>>,
+        hash: u64,
+        probe: impl Probe<K>,
+        cost: u64,
+    ) -> Decision {
+        let ask = Ask { cost, least: None };
+        self.take_slowly(shard, (hash, &probe), None, ask, (u64::MAX, Turn::Check)).0
+    }
+
     /// Decides a request that names this store alone, and charges it if it passes.
     #[inline(always)]
     pub(crate) fn take(
         &self,
-        (hash, probe): (u64, &impl Probe<K>),
+        key: (u64, &impl Probe<K>),
         plan: Option<&Plan<L>>,
         ask: Ask,
         terms @ (patience, _): (u64, Turn),
     ) -> (Decision, Stub) {
-        let now = self.tick();
-        let mut guard = self.shard(hash).lock();
-        let shard = &mut *guard;
-        let now = shard.raise(now);
-        // The tuned path: a known key with nothing special about it or the request.
+        let mut shard = self.lock_now(key.0);
         if plan.is_none()
             && ask.least.is_none()
             && (patience == u64::MAX || !shard.limiter.queues())
-            && let Some((_, state)) = shard.plain.find_mut(hash, |entry| probe.matches(&entry.0))
+            && let Some(taken) = self.take_plain(&mut shard, key, ask.cost)
         {
-            let decision = shard.limiter.check(state, now, ask.cost);
-            let receipt = Receipt::new(&shard.limiter, state, now, ask.cost);
-            return (decision, Stub::new(receipt, shard.resets, &decision));
+            return taken;
         }
-        self.take_slowly(guard, (hash, probe), now, plan, ask, terms)
+        self.take_slowly(shard, key, plan, ask, terms)
     }
 
     #[inline(never)]
     fn take_slowly(
         &self,
-        guard: impl std::ops::DerefMut<Target = Shard<L, K>>,
+        guard: Guard<'_, Shard<L, K>>,
         key: (u64, &impl Probe<K>),
-        now: Time,
         plan: Option<&Plan<L>>,
         ask: Ask,
         terms: (u64, Turn),
@@ -145,16 +227,8 @@ impl<L: Limiter, K: StoreKey> Shards<L, K> {
         let mut wakeups = Wakeups::default();
         // Bound after the wake-ups, so that the shard is unlocked before they run.
         let mut shard = guard;
+        let now = self.settings.clock.time(shard.latest);
         shard.with_slot(&self.settings, key, now, &mut wakeups, |slot| slot.take(plan, ask, terms))
-    }
-
-    /// Takes a whole cost with no plan, and counts the decision.
-    #[inline(always)]
-    pub(crate) fn check(&self, key: (u64, &impl Probe<K>), cost: u64) -> Decision {
-        let (decision, _) =
-            self.take(key, None, Ask { cost, least: None }, (u64::MAX, Turn::Check));
-        self.settings.meter.decided(&decision);
-        decision
     }
 
     pub(crate) fn settle(

@@ -28,8 +28,8 @@ impl Schedule {
     }
 
     #[inline(always)]
-    pub fn is_due(&self, now: Time) -> bool {
-        now.nanos() >= self.due.load(Relaxed)
+    pub fn is_due(&self, now: u64) -> bool {
+        now >= self.due.load(Relaxed)
     }
 
     /// The shard for this caller to sweep, unless another caller took the turn.

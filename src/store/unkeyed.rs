@@ -15,7 +15,6 @@ use crate::{Decision, Keyed, Limiter, Request, UnkeyedBuilder};
 #[derive(Clone)]
 pub struct Unkeyed<L: Limiter> {
     pub(crate) store: Keyed<L, ()>,
-    hash: u64,
 }
 
 impl<L: Limiter> Unkeyed<L> {
@@ -29,10 +28,6 @@ impl<L: Limiter> Unkeyed<L> {
         UnkeyedBuilder::new(limiter)
     }
 
-    pub(crate) fn over(store: Keyed<L, ()>) -> Self {
-        Self { hash: store.0.hash(&&()), store }
-    }
-
     /// Decides a request of cost 1, and charges it if it is allowed.
     #[inline(always)]
     pub fn check(&self) -> Decision {
@@ -42,7 +37,7 @@ impl<L: Limiter> Unkeyed<L> {
     /// Decides a request of any cost, and charges it if it is allowed.
     #[inline(always)]
     pub fn check_n(&self, cost: u64) -> Decision {
-        self.store.0.check((self.hash, &&()), cost)
+        self.store.0.check_only(&(), cost)
     }
 
     /// What [`check`](Self::check) would decide, with nothing charged.
