@@ -5,6 +5,8 @@ mod clock;
 mod decision;
 mod error;
 mod quota;
+#[cfg(feature = "redis")]
+pub mod redis;
 mod refusal;
 mod store;
 mod time;

@@ -188,6 +188,18 @@ impl AnyLimiter {
         }
     }
 
+    /// The same algorithm with another quota and, if it is a bucket, another capacity.
+    #[cfg(feature = "redis")]
+    pub(crate) fn with(&self, size: super::Bucket) -> Self {
+        match self {
+            Self::FixedWindow(_) => FixedWindow::new(size.quota).into(),
+            Self::SlidingLog(_) => SlidingLog::new(size.quota).into(),
+            Self::SlidingCounter(_) => SlidingCounter::new(size.quota).into(),
+            Self::TokenBucket(_) => TokenBucket(size).into(),
+            Self::LeakyBucket(_) => LeakyBucket(size).into(),
+        }
+    }
+
     fn tag(&self) -> u128 {
         u128::from(self.code()) << MARK.count_ones()
     }

@@ -8,7 +8,7 @@ use crate::{Clock, Key, Keyed, Limiter, Unkeyed};
 #[derive(Clone, Debug)]
 pub(crate) struct Options {
     pub clock: Option<Clock>,
-    pub name: Option<String>,
+    pub name: String,
     pub max_keys: usize,
     pub refuse_new_keys: bool,
     pub max_waiters: usize,
@@ -18,7 +18,7 @@ impl Default for Options {
     fn default() -> Self {
         Self {
             clock: None,
-            name: Some("default".into()),
+            name: "default".into(),
             max_keys: 3_000_000,
             refuse_new_keys: false,
             max_waiters: 100_000,
@@ -53,7 +53,7 @@ macro_rules! common_options {
 
         /// The `limiter` label on its metrics. The default is `default`.
         pub fn name(mut self, name: impl Into<String>) -> Self {
-            self.options.name = Some(name.into());
+            self.options.name = name.into();
             self
         }
 

@@ -19,12 +19,7 @@ pub(crate) struct Meter {
 
 #[cfg(feature = "metrics")]
 impl Meter {
-    /// A limiter with no name is a part of another one, which does the counting.
-    pub fn new(name: Option<&str>) -> Self {
-        let Some(name) = name else {
-            let decisions = std::array::from_fn(|_| Counter::noop());
-            return Self { decisions, keys: Gauge::noop(), evictions: Counter::noop() };
-        };
+    pub fn new(name: &str) -> Self {
         let decisions = ["allowed", "queued", "denied"].map(|outcome| {
             counter!("sluicegate_decisions_total", "limiter" => name.to_owned(), "outcome" => outcome)
         });
@@ -54,7 +49,7 @@ impl Meter {
 
 #[cfg(not(feature = "metrics"))]
 impl Meter {
-    pub fn new(_name: Option<&str>) -> Self {
+    pub fn new(_name: &str) -> Self {
         Self {}
     }
 

@@ -30,3 +30,10 @@ pub use request::Request;
 pub(crate) use set::{Mode, Waiter, attempt, leave};
 pub(crate) use slot::Turn;
 pub use unkeyed::Unkeyed;
+#[cfg(feature = "redis")]
+pub(crate) use {
+    builder::Options,
+    meter::Meter,
+    outlook::Outlook,
+    slot::{Ask, Slot, Stub},
+};

@@ -28,7 +28,7 @@ pub(crate) struct Settings {
     pub refuse_new_keys: bool,
     pub max_waiters: usize,
     pub meter: Meter,
-    pub name: Option<String>,
+    pub name: String,
     evictions: AtomicU64,
 }
 
@@ -68,7 +68,7 @@ impl<L: Limiter, K: StoreKey> Shards<L, K> {
                 keys_per_shard: max_keys / count,
                 refuse_new_keys: refuse_new_keys || max_keys == 0,
                 max_waiters,
-                meter: Meter::new(name.as_deref()),
+                meter: Meter::new(&name),
                 name,
                 evictions: AtomicU64::new(0),
             },

@@ -52,6 +52,14 @@ pub struct Ask {
     pub(crate) least: Option<u64>,
 }
 
+impl Ask {
+    /// The smallest cost with which the request goes ahead.
+    #[inline]
+    pub(crate) fn need(self, capacity: u64) -> u64 {
+        self.least.map_or(self.cost, |least| least.min(capacity).max(1).min(self.cost))
+    }
+}
+
 /// Where a request stands among a key's waiters.
 #[derive(Clone, Copy)]
 pub enum Turn {
@@ -192,8 +200,7 @@ impl<L: Limiter> Slot<'_, L> {
     /// The smallest cost with which `ask` goes ahead.
     #[inline]
     pub fn need(&mut self, ask: Ask) -> u64 {
-        ask.least
-            .map_or(ask.cost, |least| least.min(self.parts().0.capacity()).max(1).min(ask.cost))
+        ask.need(self.parts().0.capacity())
     }
 
     /// What `cost` would be told, under the plan already selected.

@@ -4,8 +4,12 @@ mod alarm;
 mod blocking;
 mod waiter;
 
+#[cfg(any(feature = "redis", feature = "tower"))]
+pub(crate) use alarm::Alarm;
 #[cfg(feature = "tokio")]
 pub(crate) use alarm::TokioTimer;
+#[cfg(feature = "redis")]
+pub(crate) use alarm::next_number;
 
 use crate::store::{Claims, Turn};
 use crate::{Charge, Refusal, Request};

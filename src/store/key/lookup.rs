@@ -98,6 +98,7 @@ macro_rules! part {
             }
         }
 
+        #[allow(clippy::unnecessary_cast, clippy::useless_conversion, reason = "other types need it")]
         impl<$($generics)*> AsKey for $type {
             type Probe<'a> = View<$lifetime> where Self: 'a;
 

@@ -1,0 +1,177 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::central::in_whole_micros;
+use super::hybrid::Hybrid;
+use super::share::Share;
+use super::shared::{Inner, Remote};
+use super::{Error, Redis, Shared};
+use crate::store::Options;
+use crate::time::nanos;
+use crate::{AnyLimiter, Clock};
+
+/// What a limiter does while Redis is out of reach. There is no default, since each has a price.
+///
+/// Such decisions are marked [degraded](crate::Decision::is_degraded).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum OnOutage {
+    /// Lets everything through. For limits that only keep things fair.
+    Open,
+    /// Denies everything, with [`Cause::Outage`](crate::Cause::Outage), which is a 503 in HTTP. For
+    /// limits that guard money or secrets.
+    Closed,
+    /// Falls back to a [local share](SharedBuilder::local_share) among this many instances.
+    ///
+    /// The share counts what the instance admits through Redis too, so a server that comes and
+    /// goes does not hand out a fresh quota each time.
+    Share(u32),
+}
+
+/// Reads `open`, `closed` or `share:N`.
+impl std::str::FromStr for OnOutage {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let lowered = text.trim().to_lowercase();
+        match (lowered.as_str(), lowered.strip_prefix("share:").map(|count| count.trim().parse())) {
+            ("open", _) => Ok(Self::Open),
+            ("closed", _) => Ok(Self::Closed),
+            (_, Some(Ok(instances @ 1..))) => Ok(Self::Share(instances)),
+            _ => Err(Error::config(format!(
+                "cannot read the outage policy {text:?}: write open, closed or share:N, with N from 1"
+            ))),
+        }
+    }
+}
+
+/// Sets up a [`Shared`] limiter. End with the way in which it keeps its quota.
+#[derive(Debug)]
+#[must_use]
+pub struct SharedBuilder {
+    limiter: AnyLimiter,
+    options: Options,
+    sync_interval: Duration,
+    max_unsynced: Option<u64>,
+}
+
+impl SharedBuilder {
+    pub(super) fn new(name: String, limiter: AnyLimiter) -> Self {
+        let options = Options { name, ..Options::default() };
+        Self { limiter, options, sync_interval: Duration::from_millis(100), max_unsynced: None }
+    }
+
+    /// The clock for what is decided in this process. The default is the
+    /// [connection's](super::RedisBuilder::clock), or else the system's.
+    pub fn clock(mut self, clock: impl Into<Clock>) -> Self {
+        self.options.clock = Some(clock.into());
+        self
+    }
+
+    /// The most keys to hold in this process. See [`KeyedBuilder::max_keys`](crate::KeyedBuilder::max_keys).
+    pub fn max_keys(mut self, max_keys: usize) -> Self {
+        self.options.max_keys = max_keys;
+        self
+    }
+
+    /// How many requests in this process may wait on one key. The default is 100,000.
+    pub fn max_waiters(mut self, max_waiters: usize) -> Self {
+        self.options.max_waiters = max_waiters;
+        self
+    }
+
+    /// How often a hybrid limiter sends all changed keys. The default is 100 ms.
+    pub fn sync_interval(mut self, interval: Duration) -> Self {
+        self.sync_interval = interval;
+        self
+    }
+
+    /// The most units of a key that a hybrid limiter admits before Redis knows of them. The
+    /// default is 5% of the key's burst, and at least 1.
+    pub fn max_unsynced(mut self, units: u64) -> Self {
+        self.max_unsynced = Some(units);
+        self
+    }
+
+    /// Decides each request in Redis: exact, for one round trip.
+    ///
+    /// # Errors
+    ///
+    /// If the name is empty, or a share has no instances.
+    pub fn central(self, redis: &Redis, on_outage: OnOutage) -> Result<Shared, Error> {
+        self.remote(redis, on_outage, |_, _| Ok(None))
+    }
+
+    /// Decides on a local token bucket, and syncs with Redis in the background.
+    ///
+    /// All instances together pass the bucket by at most [`max_unsynced`](Self::max_unsynced)
+    /// times their number, and repay that as debt. A request that would break this bound is
+    /// decided in Redis, as is one whose plan is no token bucket. Call [`Shared::flush`] before the
+    /// process ends.
+    ///
+    /// # Errors
+    ///
+    /// If the limiter is no token bucket, the name is empty, the interval is under a millisecond,
+    /// or a share has no instances.
+    pub fn hybrid(self, redis: &Redis, on_outage: OnOutage) -> Result<Shared, Error> {
+        self.remote(redis, on_outage, |builder, limiter| {
+            let AnyLimiter::TokenBucket(bucket) = limiter else {
+                return Err(Error::config(format!(
+                    "hybrid needs a token-bucket, not a {}",
+                    limiter.algorithm()
+                )));
+            };
+            if builder.sync_interval < Duration::from_millis(1) {
+                return Err(Error::config("the sync interval must be at least a millisecond"));
+            }
+            let interval = nanos(builder.sync_interval);
+            Ok(Some(Hybrid::start(
+                redis,
+                bucket,
+                interval,
+                builder.max_unsynced,
+                builder.options.clone(),
+            )))
+        })
+    }
+
+    /// Enforces one `instances`th of the quota in this process, with no Redis.
+    ///
+    /// The rate divides exactly: 5 a minute over 20 is one every 4 minutes. The capacity rounds
+    /// down but not below 1, so with more instances than capacity, all together can admit one
+    /// request each at once. A client whose traffic is uneven gets less than its quota.
+    ///
+    /// # Errors
+    ///
+    /// If `instances` is 0.
+    pub fn local_share(self, instances: u32) -> Result<Shared, Error> {
+        let share = self.share(instances)?;
+        Ok(Shared(Arc::new(Inner::new(self.limiter, self.options, Some(share), None))))
+    }
+
+    fn share(&self, instances: u32) -> Result<Share, Error> {
+        if instances == 0 {
+            return Err(Error::config("a share needs at least 1 instance"));
+        }
+        Ok(Share::new(self.limiter, instances, self.options.clone()))
+    }
+
+    fn remote(
+        mut self,
+        redis: &Redis,
+        on_outage: OnOutage,
+        hybrid: impl FnOnce(&Self, AnyLimiter) -> Result<Option<Arc<Hybrid>>, Error>,
+    ) -> Result<Shared, Error> {
+        if self.options.name.trim().is_empty() {
+            return Err(Error::config("a limiter in Redis needs a name, to keep its keys apart"));
+        }
+        self.limiter = in_whole_micros(self.limiter);
+        self.options.clock = self.options.clock.or_else(|| redis.context().clock.clone());
+        let share = match on_outage {
+            OnOutage::Share(instances) => Some(self.share(instances)?),
+            _ => None,
+        };
+        let remote =
+            Remote { redis: redis.clone(), on_outage, hybrid: hybrid(&self, self.limiter)? };
+        Ok(Shared(Arc::new(Inner::new(self.limiter, self.options, share, Some(remote)))))
+    }
+}

@@ -1,0 +1,38 @@
+/// Why a shared limiter could not be set up, or an order could not be carried out.
+///
+/// No message holds a password or a client's key.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The URL or a setting cannot be used.
+    #[error("{0}")]
+    Config(String),
+    /// The server turned the connection down in a way that waiting will not mend, such as for a
+    /// wrong password.
+    #[error("Redis refused the connection: {0}")]
+    Refused(String),
+    /// The server could not be reached in time. The order may or may not have taken effect.
+    #[error("Redis is unavailable")]
+    Unavailable,
+}
+
+impl Error {
+    pub(super) fn config(message: impl Into<String>) -> Self {
+        Self::Config(message.into())
+    }
+}
+
+/// Why a call got no answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Failure {
+    /// Nothing ran, so it is safe to send again.
+    NotRun,
+    /// It may have run, so it must never be sent again.
+    Unknown,
+}
+
+impl From<Failure> for Error {
+    fn from(_: Failure) -> Self {
+        Self::Unavailable
+    }
+}

@@ -1,0 +1,62 @@
+//! Logging and counting outages.
+
+use std::fmt::Display;
+use std::sync::Once;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+
+pub(super) struct Health {
+    /// The servers that are out of reach now.
+    down: AtomicUsize,
+    outages: AtomicU64,
+    unreadable: Once,
+    #[cfg(feature = "metrics")]
+    outage_counter: metrics::Counter,
+}
+
+impl Health {
+    pub fn new() -> Self {
+        Self {
+            down: 0.into(),
+            outages: 0.into(),
+            unreadable: Once::new(),
+            #[cfg(feature = "metrics")]
+            outage_counter: metrics::counter!("sluicegate_redis_outages_total"),
+        }
+    }
+
+    #[inline]
+    pub fn all_up(&self) -> bool {
+        self.down.load(Relaxed) == 0
+    }
+
+    pub fn outages(&self) -> u64 {
+        self.outages.load(Relaxed)
+    }
+
+    pub fn lost(&self, server: &str, error: &impl Display) {
+        self.down.fetch_add(1, Relaxed);
+        self.outages.fetch_add(1, Relaxed);
+        #[cfg(feature = "metrics")]
+        self.outage_counter.increment(1);
+        tracing::warn!(server, %error, "Redis is unavailable; limits follow their outage policy");
+    }
+
+    pub fn regained(&self, server: &str) {
+        self.down.fetch_sub(1, Relaxed);
+        tracing::info!(server, "Redis is available again");
+    }
+
+    pub fn abandoned(&self, server: &str) {
+        self.down.fetch_sub(1, Relaxed);
+        tracing::info!(server, "the unavailable Redis server is no longer needed");
+    }
+
+    pub fn unreadable_state(&self) {
+        self.unreadable.call_once(|| {
+            tracing::error!(
+                "a key in Redis has a format that this release does not know; it is left as it is, \
+                 and its requests follow the outage policy"
+            );
+        });
+    }
+}

@@ -1,0 +1,98 @@
+//! This process's waiters on each shared key, in arrival order.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
+use dashmap::DashMap;
+use tokio::sync::Notify;
+
+use crate::Key;
+use crate::time::saturate;
+
+pub(super) struct Lines {
+    lines: DashMap<Key, Line, ahash::RandomState>,
+    /// The number of lines, so that calls need not look when there are none.
+    open: AtomicUsize,
+    max_waiters: usize,
+}
+
+/// Never empty.
+#[derive(Default)]
+struct Line {
+    /// By number: what each waiter needs, and its bell.
+    waiters: BTreeMap<u64, (u64, Arc<Notify>)>,
+    owed: u128,
+}
+
+impl Line {
+    fn ring_first(&self) {
+        self.waiters.values().take(1).for_each(|(_, bell)| bell.notify_one());
+    }
+}
+
+impl Lines {
+    pub fn new(max_waiters: usize) -> Self {
+        Self { lines: DashMap::default(), open: 0.into(), max_waiters }
+    }
+
+    #[inline]
+    fn with_line<R>(&self, key: &Key, read: impl FnOnce(&Line) -> R) -> Option<R> {
+        (self.open.load(SeqCst) > 0).then(|| self.lines.get(key).map(|line| read(&line)))?
+    }
+
+    /// The units that the waiters before `number` need.
+    #[inline]
+    pub fn owed_before(&self, key: &Key, number: u64) -> u64 {
+        let sum = |waiters: std::collections::btree_map::Range<'_, u64, (u64, _)>| -> u128 {
+            waiters.map(|(_, (need, _))| u128::from(*need)).sum()
+        };
+        // Waiters mostly ask from one end of the line or the other.
+        let owed = self.with_line(key, |line| match line.waiters.range(..number).next() {
+            None => 0,
+            Some(_) => line.owed - sum(line.waiters.range(number..)),
+        });
+        owed.map_or(0, saturate)
+    }
+
+    /// Adds a waiter, or renews it. False if the line is full.
+    pub fn join(&self, key: &Key, number: u64, need: u64, bell: &Arc<Notify>) -> bool {
+        if self.max_waiters == 0 {
+            return false;
+        }
+        let mut line = self.lines.entry(key.clone()).or_insert_with(|| {
+            self.open.fetch_add(1, SeqCst);
+            Line::default()
+        });
+        let has_room = line.waiters.len() < self.max_waiters || line.waiters.contains_key(&number);
+        if has_room {
+            let before =
+                line.waiters.insert(number, (need, bell.clone())).map_or(0, |(need, _)| need);
+            line.owed = line.owed + u128::from(need) - u128::from(before);
+        }
+        has_room
+    }
+
+    /// Removes a waiter, and rings for whoever becomes first.
+    pub fn leave(&self, key: &Key, number: u64) {
+        let emptied = self.lines.remove_if_mut(key, |_, line| {
+            if let Some((need, _)) = line.waiters.remove(&number) {
+                line.owed -= u128::from(need);
+                if line.waiters.range(..number).next().is_none() {
+                    line.ring_first();
+                }
+            }
+            line.waiters.is_empty()
+        });
+        self.open.fetch_sub(usize::from(emptied.is_some()), SeqCst);
+    }
+
+    /// Has a key's first waiter look again.
+    pub fn rouse(&self, key: &Key) {
+        self.with_line(key, Line::ring_first);
+    }
+
+    pub fn rouse_all(&self) {
+        self.lines.iter().for_each(|line| line.ring_first());
+    }
+}

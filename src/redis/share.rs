@@ -1,0 +1,91 @@
+//! One instance's part of a quota, enforced with no coordination.
+
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use super::claim::Member;
+use crate::algorithm::Bucket;
+use crate::store::{Options, Stub};
+use crate::time::saturate;
+use crate::{AnyLimiter, Decision, Key, Keyed, KeyedBuilder, Limiter, Plan, Quota};
+
+/// About 36 years. The algorithms' arithmetic has room for periods up to this.
+const LONGEST_PERIOD: u64 = 1 << 60;
+
+/// One `instances`th of `limiter`: the same rate in all, and a capacity that rounds down to 1.
+pub(super) fn divide(limiter: AnyLimiter, instances: u32) -> AnyLimiter {
+    let Quota { limit, period } = limiter.quota();
+    if limit == 0 {
+        return limiter;
+    }
+    let capacity = (limiter.capacity() / u64::from(instances)).max(1);
+    // A window's limit is its capacity, so its period stretches to keep the rate.
+    let is_bucket = matches!(limiter, AnyLimiter::TokenBucket(_) | AnyLimiter::LeakyBucket(_));
+    let units = if is_bucket && !limit.is_multiple_of(instances.into()) {
+        limit
+    } else {
+        (limit / u64::from(instances)).max(1)
+    };
+    let stretched =
+        (u128::from(period) * (u128::from(units) * u128::from(instances))).div_ceil(limit.into());
+    let quota = Quota { limit: units, period: saturate(stretched).min(LONGEST_PERIOD) };
+    limiter.with(Bucket { quota, capacity })
+}
+
+pub(super) struct Share {
+    pub store: Keyed<AnyLimiter>,
+    instances: AtomicU32,
+}
+
+impl Share {
+    pub fn new(limiter: AnyLimiter, instances: u32, options: Options) -> Self {
+        Self {
+            store: KeyedBuilder::new(divide(limiter, instances), options).build(),
+            instances: instances.into(),
+        }
+    }
+
+    /// Changes the whole limiter and, if given, the number of instances.
+    pub fn change(&self, limiter: AnyLimiter, instances: Option<u32>) {
+        let instances = instances.unwrap_or(self.instances.load(Relaxed));
+        self.instances.store(instances, Relaxed);
+        let part = divide(limiter, instances);
+        if part != self.store.limiter() {
+            self.store.set_limiter(part);
+        }
+    }
+
+    fn plan(&self, own: Option<AnyLimiter>) -> Option<Plan<AnyLimiter>> {
+        own.map(|limiter| divide(limiter, self.instances.load(Relaxed)).into())
+    }
+
+    pub fn decide(&self, member: &Member<'_>, taking: bool) -> (Decision, Option<Stub>) {
+        let plan = self.plan(member.own_limiter());
+        self.store.0.with_slot(&member.key, |slot| {
+            match member.outlook(slot, plan.as_ref(), taking) {
+                Ok(amount) => {
+                    let (decision, stub) = slot.commit(amount);
+                    (decision, Some(stub))
+                }
+                Err(decision) => (decision, None),
+            }
+        })
+    }
+
+    /// Counts units that Redis admitted, so that an outage does not start with a fresh quota.
+    /// It stops at the capacity: a busy instance must not enter an outage deep in debt.
+    pub fn note(&self, key: &Key, own: Option<AnyLimiter>, units: u64) -> Stub {
+        let plan = self.plan(own);
+        self.store.0.with_slot(&key, |slot| {
+            slot.select(plan.as_ref());
+            let now = slot.now;
+            let (limiter, state) = slot.parts();
+            let room = limiter.capacity().saturating_sub(limiter.used(state, now));
+            slot.commit(units.min(room)).1
+        })
+    }
+
+    pub fn settle(&self, key: &Key, own: Option<AnyLimiter>, stub: &Stub, actual: u64) {
+        let shards = &self.store.0;
+        shards.settle((shards.hash(&key), &key), self.plan(own).as_ref(), stub, actual);
+    }
+}

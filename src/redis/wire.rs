@@ -1,0 +1,229 @@
+//! What goes to the script, and what comes back. The script's side is in `script/batch.lua`.
+
+use std::sync::LazyLock;
+
+use redis::Cmd;
+use smallvec::SmallVec;
+
+use crate::{AnyLimiter, Limiter};
+
+const SCRIPT: &str = concat!(
+    include_str!("script/state.lua"),
+    include_str!("script/windows.lua"),
+    include_str!("script/buckets.lua"),
+    include_str!("script/log.lua"),
+    include_str!("script/batch.lua"),
+);
+
+static SCRIPT_HASH: LazyLock<String> =
+    LazyLock::new(|| redis::Script::new(SCRIPT).get_hash().into());
+
+/// Above any capacity, and low enough that sums of a few stay exact in a double.
+const MOST: u64 = 4_000_000_000_000_000;
+const HEADER_BYTES: usize = 66;
+
+pub(super) type KeyName = SmallVec<[u8; 64]>;
+/// Operations that run as one, and must share a slot.
+pub(super) type Group = SmallVec<[Operation; 1]>;
+pub(super) type Replies = SmallVec<[Reply; 1]>;
+
+#[derive(Clone)]
+pub(super) struct Operation {
+    pub key: KeyName,
+    /// Its limit is not 0, and its period is whole microseconds.
+    pub limiter: AnyLimiter,
+    pub verb: Verb,
+}
+
+#[derive(Clone)]
+pub(super) enum Verb {
+    Take(Terms),
+    Peek(Terms),
+    Settle {
+        paid: Header,
+        cost: u64,
+        actual: u64,
+    },
+    /// Adds to a bucket's level, or takes from it.
+    Sync(i64),
+    Pause {
+        micros: u64,
+    },
+    Reset,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Terms {
+    pub cost: u64,
+    /// The least of a partial cost.
+    pub least: Option<u64>,
+    /// What other claims of the request ask of the same key.
+    pub twins: u64,
+    /// What must be left for earlier waiters.
+    pub owed: u64,
+    /// The longest delay, in microseconds.
+    pub patience: Option<u64>,
+}
+
+/// A key's state as stored, without a log's entries.
+#[derive(Clone, Copy)]
+pub(super) struct Header([u8; HEADER_BYTES]);
+
+impl Header {
+    fn field(&self, index: usize) -> u64 {
+        number(&self.0[2..], index)
+    }
+
+    pub fn is_under(&self, limiter: &AnyLimiter) -> bool {
+        let quota = limiter.quota();
+        (self.0[1], self.field(0), self.field(1))
+            == (limiter.code(), quota.limit, quota.period / 1000)
+    }
+
+    /// The time of the operation, in microseconds.
+    pub fn at(&self) -> u64 {
+        self.field(3)
+    }
+
+    pub fn paused_until(&self) -> u64 {
+        self.field(4)
+    }
+
+    /// The three fields that belong to the algorithm.
+    pub fn usage(&self) -> [u64; 3] {
+        [5, 6, 7].map(|index| self.field(index))
+    }
+}
+
+fn number(bytes: &[u8], index: usize) -> u64 {
+    f64::from_le_bytes(bytes.as_chunks().0[index]) as u64
+}
+
+pub(super) struct Reply {
+    /// The units taken, if the operation was a take that passed.
+    pub charged: Option<u64>,
+    pub header: Header,
+    /// For a log: the units used, and the microseconds to the retry, the refill and the reset.
+    pub log: [u64; 4],
+}
+
+/// The call that runs `groups` in one script. `injected` replaces the server's clock.
+pub(super) fn command<'a>(
+    groups: impl Iterator<Item = &'a Group> + Clone,
+    injected_micros: Option<u64>,
+    with_source: bool,
+) -> Cmd {
+    let all = groups.clone().flatten();
+    let count = all.clone().count();
+    let mut command = Cmd::with_capacity(count + 5, 128 + count * 80);
+    match with_source {
+        true => command.arg("EVAL").arg(SCRIPT),
+        false => command.arg("EVALSHA").arg(&*SCRIPT_HASH),
+    };
+    command.arg(count);
+    for operation in all.clone() {
+        command.arg(operation.key.as_slice());
+    }
+
+    let mut operations = Writer(Vec::with_capacity(17 + count * 13));
+    // Keys expire on the server's clock, which an injected one can lag behind.
+    operations.optional(injected_micros).number(if injected_micros.is_some() { 3600 } else { 1 });
+    operations.0.push(all.clone().any(|op| matches!(op.limiter, AnyLimiter::SlidingLog(_))).into());
+    let mut limiters: SmallVec<[AnyLimiter; 4]> = SmallVec::new();
+    for group in groups {
+        for operation in group {
+            let known = limiters.iter().position(|limiter| *limiter == operation.limiter);
+            let which = known.unwrap_or_else(|| {
+                limiters.push(operation.limiter);
+                limiters.len() - 1
+            });
+            operations.operation(&operation.verb, group.len(), which + 1);
+        }
+    }
+    let mut table = Writer(Vec::new());
+    for limiter in limiters {
+        table.0.push(limiter.code());
+        table
+            .number(limiter.quota().limit)
+            .number(limiter.quota().period / 1000)
+            .number(limiter.capacity());
+    }
+    command.arg(operations.0).arg(table.0);
+    command
+}
+
+struct Writer(Vec<u8>);
+
+impl Writer {
+    fn double(&mut self, value: f64) -> &mut Self {
+        self.0.extend(value.to_le_bytes());
+        self
+    }
+
+    fn number(&mut self, value: u64) -> &mut Self {
+        self.double(value.min(MOST) as f64)
+    }
+
+    fn optional(&mut self, value: Option<u64>) -> &mut Self {
+        self.double(value.map_or(-1.0, |value| value as f64))
+    }
+
+    fn operation(&mut self, verb: &Verb, group_size: usize, limiter: usize) {
+        let mut start = |code: u8| {
+            self.0.push(code);
+            self.0.extend(
+                [group_size, limiter].map(|value| (value as u16).to_le_bytes()).as_flattened(),
+            );
+        };
+        match *verb {
+            Verb::Take(Terms { cost, least: None, owed: 0, patience: None, .. })
+                if group_size == 1 =>
+            {
+                start(1);
+                self.number(cost);
+            }
+            Verb::Take(terms) | Verb::Peek(terms) => {
+                start(if matches!(verb, Verb::Take(_)) { 2 } else { 3 });
+                self.number(terms.cost).number(terms.least.unwrap_or(0)).number(terms.twins);
+                self.number(terms.owed).optional(terms.patience);
+            }
+            Verb::Settle { paid, cost, actual } => {
+                start(4);
+                self.number(actual).number(cost).0.extend(paid.0);
+            }
+            Verb::Sync(units) => {
+                start(5);
+                self.double(units as f64);
+            }
+            Verb::Pause { micros } => {
+                start(6);
+                self.number(micros);
+            }
+            Verb::Reset => {
+                start(7);
+                self.number(0);
+            }
+        }
+    }
+}
+
+/// Takes a group's replies off the front of `bytes`. `None` if any key's format is unknown.
+pub(super) fn read_replies(bytes: &mut &[u8], count: usize) -> Option<Replies> {
+    // Every reply is read, so that the next group starts in the right place.
+    let replies: Replies = (0..count).filter_map(|_| read_reply(bytes)).collect();
+    (replies.len() == count).then_some(replies)
+}
+
+fn read_reply(bytes: &mut &[u8]) -> Option<Reply> {
+    const SLIDING_LOG: u8 = 2;
+    let status = *bytes.split_off_first().filter(|status| **status <= 1)?;
+    let units = number(bytes.split_off(..8)?, 0);
+    let header = Header(bytes.split_off(..HEADER_BYTES)?.try_into().ok()?);
+    let log = match header.0[1] {
+        SLIDING_LOG => {
+            bytes.split_off(..32).map(|log| std::array::from_fn(|index| number(log, index)))?
+        }
+        _ => [0; 4],
+    };
+    Some(Reply { charged: (status == 1).then_some(units), header, log })
+}

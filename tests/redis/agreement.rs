@@ -1,0 +1,238 @@
+//! The scripts are held to the Rust algorithms: both get the same random history.
+
+use std::time::Duration;
+
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed, TestRunner};
+use sluicegate::redis::{Redis, SharedCharge};
+use sluicegate::{AnyLimiter, Charge, Decision, Keyed, Limiter, ManualClock, Quota};
+
+use crate::{Server, central, limiter, patient};
+
+const ALGORITHMS: [&str; 5] =
+    ["fixed-window", "sliding-log", "sliding-counter", "token-bucket", "leaky-bucket"];
+
+/// Amounts are in hundredths of the capacity or of the period, so that they suit any quota.
+#[derive(Clone, Debug)]
+enum Step {
+    Pass {
+        hundredths: u64,
+        micros: u64,
+    },
+    /// To the edge of the last denial's wait, or one microsecond short of it.
+    Retry {
+        short: bool,
+    },
+    Charge {
+        hundredths: u64,
+        within: Option<u64>,
+    },
+    Partial {
+        hundredths: u64,
+    },
+    Peek {
+        hundredths: u64,
+        other_plan: bool,
+    },
+    Settle {
+        which: usize,
+        hundredths: u64,
+    },
+    Pause {
+        hundredths: u64,
+    },
+    Reset,
+    Switch,
+}
+
+fn quotas() -> impl Strategy<Value = (u64, u64, u64)> {
+    let limit = prop_oneof![4 => 1..40_u64, 2 => 100..200_000_u64, 1 => 1..=Quota::MAX_LIMIT / 100];
+    let micros =
+        prop_oneof![2 => Just(60_000_000), 1 => 1..2000_u64, 2 => 1..366 * 86_400_000_000_u64];
+    (limit, micros, 1..300_u64)
+}
+
+fn text(algorithm: usize, (limit, micros, burst): (u64, u64, u64)) -> String {
+    let burst = if algorithm < 3 {
+        String::new()
+    } else {
+        format!(" burst {}", (limit * burst / 100).max(1))
+    };
+    format!("{} {limit}/{micros}us{burst}", ALGORITHMS[algorithm])
+}
+
+fn steps(switching: bool) -> impl Strategy<Value = Vec<Step>> {
+    let hundredths = || prop_oneof![6 => 0..25_u64, 1 => 0..120_u64];
+    let step = prop_oneof![
+        8 => (prop_oneof![5 => 0..20_u64, 1 => 0..350_u64], 0..3_u64).prop_map(|(hundredths, micros)| Step::Pass { hundredths, micros }),
+        2 => any::<bool>().prop_map(|short| Step::Retry { short }),
+        14 => (hundredths(), prop::option::weighted(0.2, 0..100_u64)).prop_map(|(hundredths, within)| Step::Charge { hundredths, within }),
+        1 => (1..200_u64).prop_map(|hundredths| Step::Partial { hundredths }),
+        3 => (hundredths(), any::<bool>()).prop_map(move |(hundredths, other)| Step::Peek { hundredths, other_plan: other && switching }),
+        4 => (0..4_usize, prop_oneof![3 => Just(0), 2 => 0..20_u64, 1 => 0..400_u64]).prop_map(|(which, hundredths)| Step::Settle { which, hundredths }),
+        1 => prop_oneof![(0..150_u64).prop_map(|hundredths| Step::Pause { hundredths }), Just(Step::Reset)],
+        2 => Just(if switching { Step::Switch } else { Step::Retry { short: false } }),
+    ];
+    prop::collection::vec(step, 1..80)
+}
+
+/// What a caller can see, with waits rounded up to the server's resolution.
+fn seen(decision: Decision) -> impl PartialEq + std::fmt::Debug {
+    // Beyond 2^53 microseconds, some 285 years, a wait is only approximate.
+    let micros = |time: Duration| time.as_nanos().div_ceil(1000).min(1 << 52);
+    let waits = [
+        decision.delay(),
+        decision.retry_after().unwrap_or_default(),
+        decision.refill_after(),
+        decision.reset_after(),
+    ];
+    (
+        decision.cause(),
+        decision.remaining(),
+        waits.map(micros),
+        decision.quota(),
+        decision.is_degraded(),
+    )
+}
+
+async fn replay(
+    redis: &Redis,
+    clock: &ManualClock,
+    name: &str,
+    texts: [String; 2],
+    steps: &[Step],
+) {
+    clock.set(Duration::from_secs(1_800_000_000));
+    let mut plans: [AnyLimiter; 2] = texts.each_ref().map(|text| limiter(text));
+    let local = Keyed::builder(plans[0]).clock(clock.clone()).max_keys(10).build();
+    let shared = central(redis, name, &texts[0]);
+    let mut charges: Vec<(Charge, SharedCharge)> = Vec::new();
+    let mut retry = Duration::ZERO;
+
+    for (number, step) in steps.iter().enumerate() {
+        let plan = plans[0];
+        let units = |hundredths: u64| (plan.capacity() * hundredths).div_ceil(100);
+        let time = |hundredths: u64| {
+            Duration::from_micros(plan.quota().period().as_micros() as u64 * hundredths / 100)
+        };
+        let (ours, theirs) = (local.request("key").plan(plan), shared.request("key").plan(plan));
+        let (ours, theirs) = match *step {
+            Step::Charge { hundredths, within } => {
+                let within = within.map_or(Duration::MAX, time);
+                (
+                    ours.cost(units(hundredths)).within(within),
+                    theirs.cost(units(hundredths)).within(within),
+                )
+            }
+            Step::Partial { hundredths } => {
+                (ours.cost(units(hundredths)).partial(2), theirs.cost(units(hundredths)).partial(2))
+            }
+            Step::Peek { hundredths, other_plan } => {
+                let (cost, plan) = (units(hundredths), plans[usize::from(other_plan)]);
+                let theirs = theirs.cost(cost).plan(plan).peek().await;
+                assert_eq!(seen(theirs), seen(ours.cost(cost).plan(plan).peek()), "step {number}");
+                continue;
+            }
+            Step::Switch => {
+                plans.swap(0, 1);
+                (ours.cost(0).plan(plans[0]), theirs.cost(0).plan(plans[0]))
+            }
+            Step::Pass { hundredths, micros } => {
+                clock.advance(time(hundredths) + Duration::from_micros(micros));
+                continue;
+            }
+            Step::Retry { short } => {
+                clock.advance(
+                    std::mem::take(&mut retry).saturating_sub(Duration::from_micros(short.into())),
+                );
+                continue;
+            }
+            Step::Settle { which, hundredths } => {
+                if let Some(place) = charges.len().checked_sub(which + 1) {
+                    let (ours, theirs) = charges.remove(place);
+                    ours.settle(units(hundredths));
+                    theirs.settle(units(hundredths)).await;
+                }
+                continue;
+            }
+            Step::Pause { hundredths } => {
+                local.pause("key", time(hundredths));
+                shared.pause("key", time(hundredths)).await.unwrap();
+                continue;
+            }
+            Step::Reset => {
+                local.reset("key");
+                shared.reset("key").await.unwrap();
+                continue;
+            }
+        };
+        match (ours.charge(), theirs.charge().await) {
+            (Ok(ours), Ok(theirs)) => {
+                assert_eq!(
+                    (seen(theirs.decision()), theirs.cost()),
+                    (seen(ours.decision()), ours.cost()),
+                    "step {number}"
+                );
+                charges.push((ours.into_owned(), theirs));
+            }
+            (Err(ours), Err(theirs)) => {
+                assert_eq!(seen(theirs.decision()), seen(ours.decision()), "step {number}");
+                retry =
+                    theirs.retry_after().unwrap_or_default().min(Duration::from_secs(86_400 * 366));
+            }
+            (ours, theirs) => panic!("step {number}: locally {ours:?}, but in Redis {theirs:?}"),
+        }
+    }
+}
+
+fn agree(cases: u32, histories: impl Strategy<Value = ([String; 2], Vec<Step>)>) {
+    let (server, clock) = (Server::start(), ManualClock::new());
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let redis = runtime.block_on(patient(&server.url()).clock(clock.clone()).connect()).unwrap();
+    let cases = std::env::var("PROPTEST_CASES").map_or(cases, |cases| cases.parse().unwrap());
+    let config = Config {
+        cases,
+        rng_seed: RngSeed::Fixed(7),
+        failure_persistence: None,
+        ..Config::default()
+    };
+    let case = std::cell::Cell::new(0);
+    let result = TestRunner::new(config).run(&histories, |(texts, steps)| {
+        runtime.block_on(replay(
+            &redis,
+            &clock,
+            &case.replace(case.get() + 1).to_string(),
+            texts,
+            &steps,
+        ));
+        Ok(())
+    });
+    result.unwrap_or_else(|failure| panic!("{failure}"));
+}
+
+#[test]
+fn under_one_limiter() {
+    let texts = (0..5_usize, quotas())
+        .prop_map(|(algorithm, quota)| [0, 1].map(|_| text(algorithm, quota)));
+    agree(300, (texts, steps(false)));
+}
+
+/// The period stays, since a fraction of a unit converts on a coarser grid in microseconds.
+#[test]
+fn when_the_plan_changes_its_limit_or_algorithm() {
+    let texts = (0..5_usize, prop::option::weighted(0.3, 0..5_usize), quotas(), 1..300_u64)
+        .prop_map(|(algorithm, other, quota @ (limit, micros, burst), scale)| {
+            [
+                text(algorithm, quota),
+                text(other.unwrap_or(algorithm), ((limit * scale / 100).max(1), micros, burst)),
+            ]
+        });
+    agree(300, (texts, steps(true)));
+}
+
+#[test]
+fn when_a_window_changes_its_period() {
+    let texts = [(0..3_usize, quotas()), (0..3_usize, quotas())]
+        .prop_map(|plans| plans.map(|(algorithm, quota)| text(algorithm, quota)));
+    agree(150, (texts, steps(true)));
+}

@@ -1,0 +1,132 @@
+//! Real Redis servers on free loopback ports, stopped when dropped.
+//!
+//! `REDIS_SERVER` names the program, so that the same tests run on Valkey.
+#![allow(dead_code, reason = "each user needs a part")]
+
+use std::net::TcpListener;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use redis::{FromRedisValue, RedisResult};
+use tempfile::TempDir;
+
+pub struct Server {
+    pub port: u16,
+    arguments: Vec<String>,
+    process: Child,
+    directory: TempDir,
+}
+
+pub fn free_port() -> u16 {
+    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
+
+/// Polls another process until `done`, which no clock of ours can hurry.
+pub fn until(what: &str, mut done: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !done() {
+        assert!(start.elapsed() < Duration::from_secs(30), "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+fn launch(directory: &TempDir, arguments: &[String]) -> Child {
+    let program = std::env::var("REDIS_SERVER").unwrap_or("redis-server".into());
+    let mut command = Command::new(&program);
+    command.current_dir(directory).args(arguments).stdout(Stdio::null());
+    command
+        .spawn()
+        .unwrap_or_else(|error| panic!("cannot run {program}; tests/run.sh installs it: {error}"))
+}
+
+impl Server {
+    pub fn start() -> Self {
+        Self::configured("", &[])
+    }
+
+    /// `config` is the text of the configuration file.
+    pub fn configured(config: &str, flags: &[&str]) -> Self {
+        // Another test can take a port between the look and the bind.
+        let attempt = |_| Self::on_port(free_port(), config, flags);
+        (0..5).find_map(attempt).expect("the server exits as soon as it starts")
+    }
+
+    pub fn on_port(port: u16, config: &str, flags: &[&str]) -> Option<Self> {
+        let directory = TempDir::new().unwrap();
+        let file = directory.path().join("server.conf");
+        std::fs::write(&file, format!("port {port}\nbind 127.0.0.1\npidfile pid\n{config}\n"))
+            .unwrap();
+        let arguments: Vec<String> =
+            [file.to_str().unwrap()].iter().chain(flags).map(|flag| flag.to_string()).collect();
+        let mut server =
+            Self { port, process: launch(&directory, &arguments), arguments, directory };
+        server.came_up().then_some(server)
+    }
+
+    /// The server writes its pid file once it has its ports.
+    fn came_up(&mut self) -> bool {
+        let mut exited = false;
+        until("the server listens", || {
+            exited = self.process.try_wait().unwrap().is_some();
+            exited || self.directory.path().join("pid").exists()
+        });
+        !exited
+    }
+
+    pub fn url(&self) -> String {
+        format!("redis://127.0.0.1:{}", self.port)
+    }
+
+    pub fn connection(&self) -> RedisResult<redis::Connection> {
+        redis::Client::open(self.url())?.get_connection()
+    }
+
+    /// Runs a command whose words are separated by spaces.
+    pub fn try_run<T: FromRedisValue>(&self, command: &str) -> RedisResult<T> {
+        redis::Cmd::new().arg(command.split(' ').collect::<Vec<_>>()).query(&mut self.connection()?)
+    }
+
+    pub fn run<T: FromRedisValue>(&self, command: &str) -> T {
+        self.try_run(command).unwrap_or_else(|error| panic!("{command}: {error}"))
+    }
+
+    /// A number from `INFO`: the one after `label`, or 0.
+    pub fn statistic(&self, section: &str, label: &str) -> f64 {
+        let info: String = self.run(&format!("INFO {section}"));
+        let value = info.split_once(label).and_then(|(_, rest)| rest.split([',', '\r']).next());
+        value.map_or(0.0, |value| value.parse().unwrap())
+    }
+
+    pub fn script_calls(&self) -> u64 {
+        ["cmdstat_evalsha:calls=", "cmdstat_eval:calls="]
+            .map(|label| self.statistic("commandstats", label) as u64)
+            .iter()
+            .sum()
+    }
+
+    /// Sends a signal, such as `STOP` or `CONT`.
+    pub fn signal(&self, name: &str) {
+        let kill = format!("kill -{name} {}", self.process.id());
+        assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+    }
+
+    pub fn kill(&mut self) {
+        _ = self.process.kill();
+        _ = self.process.wait();
+    }
+
+    /// Starts a killed server again on its port, with no data.
+    pub fn restart(&mut self) {
+        until("the port is free again", || {
+            _ = std::fs::remove_file(self.directory.path().join("pid"));
+            self.process = launch(&self.directory, &self.arguments);
+            self.came_up()
+        });
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
