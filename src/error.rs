@@ -33,10 +33,10 @@ pub enum ConfigError {
     /// The text form gives a burst to the window algorithm named.
     #[error("{0} has no burst; only token-bucket and leaky-bucket do")]
     BurstOnWindow(&'static str),
-    /// A part of the text form is missing, wrong or ambiguous.
-    #[error("cannot read the {part} {found:?}: {expected}")]
+    /// A piece of text is missing, wrong or ambiguous.
+    #[error("cannot use the {part} {found:?}: {expected}")]
     Syntax {
-        /// The part at fault: `algorithm`, `quota`, `limit`, `period` or `burst`.
+        /// The part at fault, such as `algorithm`, `period` or `route pattern`.
         part: &'static str,
         /// What stood there.
         found: String,

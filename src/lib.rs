@@ -4,6 +4,8 @@ mod algorithm;
 mod clock;
 mod decision;
 mod error;
+#[cfg(feature = "tower")]
+pub mod http;
 mod quota;
 #[cfg(feature = "redis")]
 pub mod redis;

@@ -44,6 +44,12 @@ impl Time {
         self.steady.saturating_add(self.ahead).saturating_sub(behind).min(Self::END)
     }
 
+    /// Nanoseconds since the epoch on the wall clock.
+    #[cfg(feature = "tower")]
+    pub(crate) fn wall(self) -> u64 {
+        self.steady.saturating_add(self.ahead).saturating_sub(self.behind)
+    }
+
     /// The moment when the steady clock reads `steady`.
     #[inline]
     pub(crate) fn at(self, steady: u64) -> Self {

@@ -1,0 +1,244 @@
+use std::fmt::Display;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use http::header::FORWARDED;
+use http::{Extensions, HeaderMap, HeaderName};
+use ipnet::{IpNet, Ipv4Net};
+
+use super::forwarded;
+use crate::{ConfigError, Key};
+
+const X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+const X_REAL_IP: HeaderName = HeaderName::from_static("x-real-ip");
+/// So many requests from an untrusted proxy are more than someone trying a header out.
+const WARN_AFTER: u32 = 5;
+
+/// The server did not say who is at the other end of the socket.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error(
+    "the rate limiter has no peer address: with axum, serve \
+     `app.into_make_service_with_connect_info::<SocketAddr>()`; with tonic, enable sluicegate's \
+     `tonic` feature; with hyper, insert the peer's `SocketAddr` into each request's extensions"
+)]
+#[non_exhaustive]
+pub struct NoPeerAddress;
+
+/// Works out which client sent a request. The default trusts nobody, and uses the socket's peer.
+///
+/// ```
+/// use std::net::SocketAddr;
+/// use sluicegate::http::ClientAddress;
+///
+/// let clients = ClientAddress::behind(["10.0.0.0/8"])?;
+/// let request = http::Request::builder()
+///     .header("x-forwarded-for", "198.51.100.9, 203.0.113.7")
+///     .extension("10.0.0.1:4000".parse::<SocketAddr>()?)
+///     .body(())?;
+/// assert_eq!(clients.resolve(request.headers(), request.extensions())?.to_string(), "203.0.113.7");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct ClientAddress {
+    trust: Trust,
+    header: HeaderName,
+    v6_prefix: u8,
+    /// Requests with a forwarding header from a private peer that is not trusted.
+    ignored: Arc<AtomicU32>,
+}
+
+#[derive(Clone, Debug)]
+enum Trust {
+    Ranges(Ranges),
+    Hops(usize),
+}
+
+/// Address ranges, with IPv4-mapped ones as IPv4.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Ranges(Vec<IpNet>);
+
+impl Ranges {
+    pub fn add(&mut self, ranges: impl IntoIterator<Item: Display>) -> Result<(), ConfigError> {
+        for range in ranges {
+            let text = range.to_string();
+            let parsed =
+                text.trim().parse().or_else(|_| text.trim().parse::<IpAddr>().map(IpNet::from));
+            let range: IpNet = parsed.map_err(|_| {
+                ConfigError::syntax(
+                    "address range",
+                    &text,
+                    "write an address, or a range such as 10.0.0.0/8",
+                )
+            })?;
+            self.0.push(match (range, range.addr().to_canonical()) {
+                (IpNet::V6(_), IpAddr::V4(v4)) if range.prefix_len() >= 96 => {
+                    Ipv4Net::new_assert(v4, range.prefix_len() - 96).into()
+                }
+                _ => range,
+            });
+        }
+        Ok(())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    #[inline]
+    pub fn contains(&self, address: IpAddr) -> bool {
+        self.0.iter().any(|range| range.contains(&address))
+    }
+}
+
+impl Default for ClientAddress {
+    fn default() -> Self {
+        Self {
+            trust: Trust::Ranges(Ranges::default()),
+            header: X_FORWARDED_FOR,
+            v6_prefix: 64,
+            ignored: Arc::default(),
+        }
+    }
+}
+
+impl ClientAddress {
+    /// Trusts the proxies at these addresses or ranges, such as `"10.0.0.0/8"`.
+    ///
+    /// The header is read only if the peer is one of them, and then from the right, up to the
+    /// first address that is not. An entry that is no address ends the walk at the proxy that
+    /// wrote it.
+    ///
+    /// # Errors
+    ///
+    /// If one is neither an address nor a range.
+    pub fn behind(proxies: impl IntoIterator<Item: Display>) -> Result<Self, ConfigError> {
+        let mut ranges = Ranges::default();
+        ranges.add(proxies)?;
+        Ok(Self { trust: Trust::Ranges(ranges), ..Self::default() })
+    }
+
+    /// Trusts the nearest `hops` proxies, the peer among them, whatever their addresses.
+    ///
+    /// This is safe only if no client can reach the server past them. A request with fewer
+    /// entries than hops counts against its peer.
+    pub fn behind_hops(hops: usize) -> Self {
+        if hops == 0 {
+            Self::default()
+        } else {
+            Self { trust: Trust::Hops(hops), ..Self::default() }
+        }
+    }
+
+    /// The one header that the proxies write. The default is `X-Forwarded-For`.
+    ///
+    /// `Forwarded` is read as RFC 7239 says, and any other as a list of addresses.
+    #[must_use]
+    pub fn header(mut self, name: HeaderName) -> Self {
+        self.header = name;
+        self
+    }
+
+    /// How many leading bits of an IPv6 address identify a client. The default is 64.
+    #[must_use]
+    pub fn v6_prefix(mut self, bits: u8) -> Self {
+        self.v6_prefix = bits;
+        self
+    }
+
+    /// The client's address, with an IPv4-mapped one as IPv4.
+    ///
+    /// # Errors
+    ///
+    /// If the answer depends on the peer, and the server gave none.
+    #[inline]
+    pub fn resolve(
+        &self,
+        headers: &HeaderMap,
+        extensions: &Extensions,
+    ) -> Result<IpAddr, NoPeerAddress> {
+        let entries = || {
+            let lines = headers.get_all(&self.header).into_iter().rev();
+            lines.flat_map(|line| forwarded::entries(line.as_bytes(), self.header == FORWARDED))
+        };
+        let proxies = match &self.trust {
+            Trust::Ranges(proxies) => proxies,
+            Trust::Hops(hops) => {
+                return entries()
+                    .map_while(|entry| entry)
+                    .nth(hops - 1)
+                    .map_or_else(|| peer(extensions), Ok);
+            }
+        };
+        let mut client = peer(extensions)?;
+        if !proxies.contains(client) {
+            self.notice_proxy(client, headers);
+            return Ok(client);
+        }
+        for entry in entries().map_while(|entry| entry) {
+            client = entry;
+            if !proxies.contains(client) {
+                break;
+            }
+        }
+        Ok(client)
+    }
+
+    /// The key that the layer gives the client, for handlers that check a limit themselves.
+    ///
+    /// # Errors
+    ///
+    /// As [`resolve`](Self::resolve).
+    #[inline]
+    pub fn key(&self, headers: &HeaderMap, extensions: &Extensions) -> Result<Key, NoPeerAddress> {
+        Ok(Key::network(self.resolve(headers, extensions)?, self.v6_prefix))
+    }
+
+    #[inline]
+    fn notice_proxy(&self, peer: IpAddr, headers: &HeaderMap) {
+        let is_private = match peer {
+            // 100.64.0.0/10 is shared address space, which some clouds use for their load balancers.
+            IpAddr::V4(v4) => {
+                v4.is_private()
+                    || v4.is_loopback()
+                    || v4.is_link_local()
+                    || v4.to_bits() >> 22 == 0x191
+            }
+            IpAddr::V6(v6) => {
+                v6.is_unique_local() || v6.is_loopback() || v6.is_unicast_link_local()
+            }
+        };
+        if is_private && !headers.is_empty() && self.ignored.load(Relaxed) < WARN_AFTER {
+            self.notice_header(peer, headers);
+        }
+    }
+
+    fn notice_header(&self, peer: IpAddr, headers: &HeaderMap) {
+        let names = [&self.header, &X_FORWARDED_FOR, &FORWARDED, &X_REAL_IP];
+        if headers.keys().any(|name| names.contains(&name))
+            && self.ignored.fetch_add(1, Relaxed) + 1 == WARN_AFTER
+        {
+            tracing::warn!(
+                %peer,
+                "a private peer keeps sending forwarding headers but is not a trusted proxy, so all \
+                 clients behind it are counted as one; trust it with `ClientAddress::behind`"
+            );
+        }
+    }
+}
+
+#[inline]
+fn peer(extensions: &Extensions) -> Result<IpAddr, NoPeerAddress> {
+    let axum = extensions.get::<axum::extract::ConnectInfo<SocketAddr>>().map(|info| info.0);
+    let peer = axum.or_else(|| extensions.get().copied());
+    #[cfg(feature = "tonic")]
+    let peer = peer.or_else(|| {
+        // tonic's type for a TLS stream exists only under its own features, so tonic has to look.
+        let under_tls =
+            || tonic::Request::from_parts(Default::default(), extensions.clone(), ()).remote_addr();
+        extensions
+            .get::<tonic::transport::server::TcpConnectInfo>()
+            .map_or_else(under_tls, |tcp| tcp.remote_addr())
+    });
+    peer.map(|peer| peer.ip().to_canonical()).ok_or(NoPeerAddress)
+}

@@ -1,0 +1,189 @@
+//! The response headers that describe a limit.
+
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use http::{HeaderMap, HeaderName, HeaderValue};
+use smallvec::SmallVec;
+
+use crate::time::saturate;
+use crate::{Clock, ConfigError, Decision, Quota};
+
+const RATELIMIT: HeaderName = HeaderName::from_static("ratelimit");
+const RATELIMIT_POLICY: HeaderName = HeaderName::from_static("ratelimit-policy");
+const X_LIMIT: HeaderName = HeaderName::from_static("x-ratelimit-limit");
+const X_REMAINING: HeaderName = HeaderName::from_static("x-ratelimit-remaining");
+const X_RESET: HeaderName = HeaderName::from_static("x-ratelimit-reset");
+
+/// The largest integer in a structured field.
+const LARGEST: u64 = 999_999_999_999_999;
+const LONGEST_NAME: usize = 128;
+const SECOND: u64 = 1_000_000_000;
+
+/// A family of response headers that describe the limit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum HeaderFormat {
+    /// `RateLimit` and `RateLimit-Policy`, as in draft 10 of the IETF's specification, with a
+    /// member for each limit. This is the default.
+    Draft10,
+    /// `X-RateLimit-Limit`, `-Remaining` and `-Reset` for the limit that binds, with the reset as
+    /// Unix time in seconds, as GitHub sends it.
+    XRateLimitEpoch,
+    /// The same, with the reset as seconds from now, as Envoy sends it.
+    XRateLimitSeconds,
+}
+
+/// A limit's name, ready for headers.
+pub(super) struct Policy {
+    pub name: String,
+    quoted: String,
+    /// The policy header for the first quota seen, which for most limits is the only one.
+    usual: OnceLock<(Quota, HeaderValue)>,
+}
+
+#[derive(Default)]
+struct List(SmallVec<[u8; 128]>);
+
+impl List {
+    #[inline]
+    fn member(&mut self, policy: &Policy, parameters: [(&[u8; 3], u64); 2]) {
+        if !self.0.is_empty() {
+            self.0.extend_from_slice(b", ");
+        }
+        self.0.extend_from_slice(policy.quoted.as_bytes());
+        for (name, value) in parameters {
+            self.0.extend_from_slice(name);
+            self.0.extend_from_slice(itoa::Buffer::new().format(value.min(LARGEST)).as_bytes());
+        }
+    }
+
+    fn policy(&mut self, policy: &Policy, quota: Quota) {
+        // The window must be whole seconds, so it spans as many periods as that takes.
+        let common = gcd(quota.period, SECOND);
+        let scaled = saturate(u128::from(quota.limit) * u128::from(SECOND / common));
+        let (limit, window) = match quota.period / common {
+            window if scaled.max(window) <= LARGEST => (scaled, window),
+            _ => {
+                let window = quota.period.div_ceil(SECOND);
+                (
+                    saturate(
+                        u128::from(quota.limit) * u128::from(window * SECOND)
+                            / u128::from(quota.period),
+                    ),
+                    window,
+                )
+            }
+        };
+        self.member(policy, [(b";q=", limit), (b";w=", window)]);
+    }
+
+    #[inline]
+    fn value(&self) -> HeaderValue {
+        HeaderValue::from_bytes(&self.0).expect("policy names are printable ASCII")
+    }
+}
+
+fn gcd(a: u64, b: u64) -> u64 {
+    if b == 0 { a } else { gcd(b, a % b) }
+}
+
+/// Rounded up, so that a client that waits this long has waited long enough.
+#[inline]
+pub(super) fn whole_seconds(time: Duration) -> u64 {
+    time.as_secs().saturating_add((time.subsec_nanos() > 0).into())
+}
+
+impl Policy {
+    pub fn new(name: String) -> Result<Self, ConfigError> {
+        if !(1..=LONGEST_NAME).contains(&name.len())
+            || !name.bytes().all(|byte| matches!(byte, b' '..=b'~'))
+        {
+            return Err(ConfigError::syntax(
+                "policy name",
+                &name,
+                "write 1 to 128 printable ASCII characters",
+            ));
+        }
+        let quoted = format!("\"{}\"", name.replace('\\', r"\\").replace('"', r#"\""#));
+        Ok(Self { name, quoted, usual: OnceLock::new() })
+    }
+
+    #[inline]
+    fn header(&self, quota: Quota) -> HeaderValue {
+        let write = || {
+            let mut list = List::default();
+            list.policy(self, quota);
+            list.value()
+        };
+        match self.usual.get_or_init(|| (quota, write())) {
+            (usual, header) if *usual == quota => header.clone(),
+            _ => write(),
+        }
+    }
+}
+
+/// The headers for one response.
+#[derive(Default)]
+pub(super) struct Fields {
+    /// `RateLimit-Policy`, then `RateLimit`.
+    draft: Option<[HeaderValue; 2]>,
+    /// The limit, what remains, and the reset.
+    legacy: Option<[u64; 3]>,
+}
+
+impl Fields {
+    #[inline]
+    pub fn add_draft<'a>(&mut self, each: impl Iterator<Item = (&'a Policy, &'a Decision)>) {
+        let mut limited =
+            each.filter_map(|(policy, decision)| Some((policy, decision, decision.quota()?)));
+        let (mut states, mut policies) = (List::default(), List::default());
+        let mut state = |policy, decision: &Decision| {
+            // A cost of 0 can pass before anything remains, and `Retry-After` must not be earlier than `t`.
+            let refill =
+                decision.refill_after().min(decision.retry_after().unwrap_or(Duration::MAX));
+            states
+                .member(policy, [(b";r=", decision.remaining()), (b";t=", whole_seconds(refill))]);
+        };
+        let Some((first, decision, first_quota)) = limited.next() else { return };
+        state(first, decision);
+        for (policy, decision, quota) in limited {
+            if policies.0.is_empty() {
+                policies.policy(first, first_quota);
+            }
+            policies.policy(policy, quota);
+            state(policy, decision);
+        }
+        let policies =
+            if policies.0.is_empty() { first.header(first_quota) } else { policies.value() };
+        self.draft = Some([policies, states.value()]);
+    }
+
+    /// With a clock, the reset is Unix time.
+    pub fn add_legacy(&mut self, binding: &Decision, epoch: Option<&Clock>) {
+        let now = Duration::from_nanos(epoch.map_or(0, |clock| clock.now().wall()));
+        let reset = whole_seconds(now.saturating_add(binding.reset_after()));
+        self.legacy = binding.quota().map(|quota| [quota.limit(), binding.remaining(), reset]);
+    }
+
+    /// Adds to what an inner layer has written: the lists join, and the tighter legacy limit stays.
+    #[inline]
+    pub fn write(&mut self, headers: &mut HeaderMap) {
+        if let Some([policies, states]) = self.draft.take() {
+            headers.append(RATELIMIT_POLICY, policies);
+            headers.append(RATELIMIT, states);
+        }
+        if let Some(figures) = self.legacy {
+            write_legacy(figures, headers);
+        }
+    }
+}
+
+fn write_legacy(figures @ [_, remaining, _]: [u64; 3], headers: &mut HeaderMap) {
+    let inner = headers.get(X_REMAINING).and_then(|value| value.to_str().ok()?.parse::<u64>().ok());
+    if inner.is_none_or(|inner| inner > remaining) {
+        for (name, figure) in [X_LIMIT, X_REMAINING, X_RESET].into_iter().zip(figures) {
+            headers.insert(name, figure.into());
+        }
+    }
+}

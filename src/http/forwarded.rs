@@ -1,0 +1,58 @@
+//! Reading forwarding headers from the right, as bytes, so that nothing a client wrote on the
+//! left can change how the proxies' entries are read.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+/// The entries of one header line, last first. `None` stands for one that is no address.
+pub(super) fn entries(line: &[u8], rfc7239: bool) -> impl Iterator<Item = Option<IpAddr>> {
+    split_from_right(line, b',', rfc7239)
+        .map(move |entry| if rfc7239 { for_parameter(entry) } else { node(entry) })
+}
+
+/// The trimmed parts of `text`, last first. With `quotes`, a quoted separator does not count.
+fn split_from_right(text: &[u8], separator: u8, quotes: bool) -> impl Iterator<Item = &[u8]> {
+    let mut rest = Some(text);
+    std::iter::from_fn(move || {
+        let text = rest?;
+        let mut quoted = false;
+        let found = (0..text.len()).rev().find(|&index| {
+            // Each run of backslashes is counted once, by the quote after it, so this stays linear.
+            let backslashes =
+                || text[..index].iter().rev().take_while(|byte| **byte == b'\\').count();
+            quoted ^= quotes && text[index] == b'"' && backslashes() % 2 == 0;
+            text[index] == separator && !quoted
+        });
+        rest = found.map(|index| &text[..index]);
+        Some(text[found.map_or(0, |index| index + 1)..].trim_ascii())
+    })
+}
+
+/// The address in a `Forwarded` element's one `for` parameter.
+fn for_parameter(element: &[u8]) -> Option<IpAddr> {
+    let mut values = split_from_right(element, b';', true).filter_map(|pair| {
+        pair.split_at_checked(4)
+            .filter(|(name, _)| name.eq_ignore_ascii_case(b"for="))
+            .map(|(_, value)| value)
+    });
+    let value = values.next().filter(|_| values.next().is_none())?;
+    node(value.strip_prefix(b"\"").and_then(|value| value.strip_suffix(b"\"")).unwrap_or(value))
+}
+
+/// `ip`, `ip:port`, `[v6]` or `[v6]:port`.
+fn node(text: &[u8]) -> Option<IpAddr> {
+    let text = str::from_utf8(text).ok()?;
+    // RFC 7239 lets a proxy hide the port behind a name that starts with an underscore.
+    let is_port = |port: &str| port.starts_with('_') || port.parse::<u16>().is_ok();
+    let address = match text.strip_prefix('[') {
+        Some(bracketed) => {
+            let (address, after) = bracketed.split_once(']')?;
+            let well_ended = after.is_empty() || after.strip_prefix(':').is_some_and(is_port);
+            address.parse::<Ipv6Addr>().ok().filter(|_| well_ended)?.into()
+        }
+        None => text.parse().ok().or_else(|| {
+            let (address, _) = text.split_once(':').filter(|(_, port)| is_port(port))?;
+            address.parse::<Ipv4Addr>().ok().map(IpAddr::from)
+        })?,
+    };
+    Some(IpAddr::to_canonical(&address))
+}

@@ -1,0 +1,210 @@
+use std::fmt;
+
+use http::{Method, StatusCode};
+
+use super::fields::Policy;
+use super::key::KeyError;
+use super::route::Routes;
+use super::store::{Order, Pending, Taken, Terms, Traits};
+use super::{KeyBy, RequestHead, Store};
+use crate::{ConfigError, Key, Plan};
+
+pub(super) type Ask<T> = Box<dyn Fn(&RequestHead<'_>) -> T + Send + Sync>;
+
+/// One named limit in a layer: its store, its key, and the requests that it covers.
+///
+/// ```
+/// use sluicegate::http::{Limit, RateLimitLayer};
+/// use sluicegate::{Keyed, Quota, SlidingLog};
+///
+/// let failed_logins = Limit::new("login", Keyed::new(SlidingLog::new(Quota::per_hour(10))))
+///     .route("/login")
+///     .method(http::Method::POST)
+///     .refund_if(|status| status.is_success());
+/// assert!(RateLimitLayer::builder().limit(failed_logins).build().is_ok());
+/// ```
+#[must_use]
+pub struct Limit<S: Store> {
+    name: String,
+    meter: Meter<S>,
+    scope: Scope,
+    refund_if: Option<RefundIf>,
+    error: Option<ConfigError>,
+}
+
+type RefundIf = Box<dyn Fn(StatusCode) -> bool + Send + Sync>;
+
+/// Which requests a limit covers.
+#[derive(Default)]
+pub(super) struct Scope {
+    routes: Routes<()>,
+    methods: Vec<Method>,
+    skips: Vec<Ask<bool>>,
+}
+
+/// What a covered request is charged, and where.
+struct Meter<S: Store> {
+    store: S,
+    /// `None` if the store has no keys.
+    key: Option<KeyBy>,
+    route_costs: Routes<u64>,
+    cost: Option<Ask<u64>>,
+    plan: Option<Ask<Option<Plan<S::Limiter>>>>,
+}
+
+/// A limit with its store's type erased.
+pub(super) struct Rule {
+    pub policy: Policy,
+    pub scope: Scope,
+    pub traits: Traits,
+    pub refund_if: Option<RefundIf>,
+    pub meter: Box<dyn Metering>,
+}
+
+pub(super) trait Metering: Send + Sync {
+    fn take(&self, request: &RequestHead<'_>, terms: Terms) -> Result<Option<Taken>, KeyError>;
+    fn pending(&self, request: &RequestHead<'_>) -> Result<Pending, KeyError>;
+}
+
+impl<S: Store> Limit<S> {
+    /// A limit on every request, by client address, at a cost of 1.
+    ///
+    /// Clients see the name in headers and in the problem body. It must be printable ASCII.
+    pub fn new(name: impl Into<String>, store: S) -> Self {
+        let key = store.traits().keyed.then(KeyBy::address);
+        let meter = Meter { store, key, route_costs: Routes::default(), cost: None, plan: None };
+        Self { name: name.into(), meter, scope: Scope::default(), refund_if: None, error: None }
+    }
+
+    /// Whose quota a request counts against. An [`Unkeyed`](crate::Unkeyed) store ignores this.
+    pub fn key(mut self, key: KeyBy) -> Self {
+        self.meter.key = self.meter.key.and(Some(key));
+        self
+    }
+
+    /// Covers this route and any others named, in place of all. They share one quota.
+    ///
+    /// Write the whole pattern as the router does: `/users/{id}`, `/admin/{*rest}`, or a gRPC
+    /// method's path.
+    pub fn route(mut self, pattern: &str) -> Self {
+        self.error = self.error.or(self.scope.routes.add(pattern, ()).err());
+        self
+    }
+
+    /// Covers this method and any others named, in place of all. `GET` covers `HEAD` too.
+    pub fn method(mut self, method: Method) -> Self {
+        // Routers answer HEAD with the GET handler, at the same cost.
+        self.scope.methods.extend((method == Method::GET).then_some(Method::HEAD));
+        self.scope.methods.push(method);
+        self
+    }
+
+    /// Leaves out the requests for which `skip` is true.
+    pub fn skip_if(
+        mut self,
+        skip: impl Fn(&RequestHead<'_>) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        self.scope.skips.push(Box::new(skip));
+        self
+    }
+
+    /// The cost of a request whose route has no [cost of its own](Self::route_cost).
+    pub fn cost(mut self, cost: impl Fn(&RequestHead<'_>) -> u64 + Send + Sync + 'static) -> Self {
+        self.meter.cost = Some(Box::new(cost));
+        self
+    }
+
+    /// The cost of requests to one route.
+    pub fn route_cost(mut self, pattern: &str, cost: u64) -> Self {
+        self.error = self.error.or(self.meter.route_costs.add(pattern, cost).err());
+        self
+    }
+
+    /// The request's plan, or `None` for the store's own limiter.
+    pub fn plan(
+        mut self,
+        plan: impl Fn(&RequestHead<'_>) -> Option<Plan<S::Limiter>> + Send + Sync + 'static,
+    ) -> Self {
+        self.meter.plan = Some(Box::new(plan));
+        self
+    }
+
+    /// Uses the [`Plan`] of this store's limiter type that an earlier layer put in the request.
+    pub fn plan_from_extension(self) -> Self {
+        self.plan(|request| request.extensions().get().cloned())
+    }
+
+    /// Refunds a request whose response has a status for which `refund` is true.
+    ///
+    /// A gRPC error that comes with the response's headers, as a unary call's does, counts as the
+    /// HTTP status that matches it. One in the trailers comes too late, and counts as 200.
+    pub fn refund_if(
+        mut self,
+        refund: impl Fn(StatusCode) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        self.refund_if = Some(Box::new(refund));
+        self
+    }
+
+    pub(super) fn into_rule(self) -> Result<Rule, ConfigError> {
+        let Self { name, meter, scope, refund_if, error } = self;
+        error.map_or(Ok(()), Err)?;
+        Ok(Rule {
+            policy: Policy::new(name)?,
+            scope,
+            traits: meter.store.traits(),
+            refund_if,
+            meter: Box::new(meter),
+        })
+    }
+}
+
+impl Scope {
+    pub fn is_everything(&self) -> bool {
+        self.routes.is_empty() && self.methods.is_empty() && self.skips.is_empty()
+    }
+
+    #[inline]
+    pub fn covers(&self, request: &RequestHead<'_>) -> bool {
+        (self.methods.is_empty() || self.methods.contains(request.method()))
+            && (self.routes.is_empty() || self.routes.find(request).is_some())
+            && !self.skips.iter().any(|skip| skip(request))
+    }
+}
+
+impl<S: Store> Meter<S> {
+    #[inline(always)]
+    fn with_order<R>(
+        &self,
+        request: &RequestHead<'_>,
+        place: impl FnOnce(Order<'_, S::Limiter>) -> R,
+    ) -> Result<R, KeyError> {
+        let key = self.key.as_ref().map_or_else(|| Ok(Key::new("")), |key| key.key(request))?;
+        let cost = self
+            .route_costs
+            .find(request)
+            .copied()
+            .or_else(|| self.cost.as_ref().map(|cost| cost(request)));
+        let plan = self.plan.as_ref().and_then(|plan| plan(request));
+        Ok(place(Order { key: &key, cost: cost.unwrap_or(1), plan }))
+    }
+}
+
+impl<S: Store> Metering for Meter<S> {
+    fn take(&self, request: &RequestHead<'_>, terms: Terms) -> Result<Option<Taken>, KeyError> {
+        self.with_order(request, |order| self.store.take(order, terms))
+    }
+
+    fn pending(&self, request: &RequestHead<'_>) -> Result<Pending, KeyError> {
+        self.with_order(request, |order| self.store.pending(order))
+    }
+}
+
+impl<S: Store> fmt::Debug for Limit<S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Limit")
+            .field("name", &self.name)
+            .field("key", &self.meter.key)
+            .finish_non_exhaustive()
+    }
+}
