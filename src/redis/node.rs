@@ -260,7 +260,7 @@ impl Worker {
 
     fn answer(&self, jobs: Vec<Job>, mut bytes: &[u8]) {
         for job in jobs {
-            let replies = wire::read_replies(&mut bytes, job.group.len());
+            let replies = wire::read_replies(&mut bytes, &job.group);
             if replies.is_none() {
                 self.context.health.unreadable_state();
             }

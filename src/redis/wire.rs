@@ -8,10 +8,10 @@ use smallvec::SmallVec;
 use crate::{AnyLimiter, Limiter};
 
 const SCRIPT: &str = concat!(
-    include_str!("script/state.lua"),
-    include_str!("script/windows.lua"),
-    include_str!("script/buckets.lua"),
+    include_str!("script/algorithms.lua"),
+    include_str!("script/counts.lua"),
     include_str!("script/log.lua"),
+    include_str!("script/states.lua"),
     include_str!("script/batch.lua"),
 );
 
@@ -125,30 +125,33 @@ pub(super) fn command<'a>(
         command.arg(operation.key.as_slice());
     }
 
-    let mut operations = Writer(Vec::with_capacity(17 + count * 13));
-    // Keys expire on the server's clock, which an injected one can lag behind.
-    operations.optional(injected_micros).number(if injected_micros.is_some() { 3600 } else { 1 });
-    operations.0.push(all.clone().any(|op| matches!(op.limiter, AnyLimiter::SlidingLog(_))).into());
     let mut limiters: SmallVec<[AnyLimiter; 4]> = SmallVec::new();
-    for group in groups {
-        for operation in group {
-            let known = limiters.iter().position(|limiter| *limiter == operation.limiter);
-            let which = known.unwrap_or_else(|| {
-                limiters.push(operation.limiter);
-                limiters.len() - 1
-            });
-            operations.operation(&operation.verb, group.len(), which + 1);
+    for operation in all {
+        if !limiters.contains(&operation.limiter) {
+            limiters.push(operation.limiter);
         }
     }
-    let mut table = Writer(Vec::new());
-    for limiter in limiters {
-        table.0.push(limiter.code());
-        table
+    let mut batch = Writer(Vec::with_capacity(64 + count * 13));
+    // Keys expire on the server's clock, which an injected one can lag behind.
+    batch.optional(injected_micros).number(if injected_micros.is_some() { 3600 } else { 1 });
+    batch
+        .0
+        .push(limiters.iter().any(|limiter| matches!(limiter, AnyLimiter::SlidingLog(_))).into());
+    batch.0.extend((limiters.len() as u16).to_le_bytes());
+    for limiter in &limiters {
+        batch.0.push(limiter.code());
+        batch
             .number(limiter.quota().limit)
             .number(limiter.quota().period / 1000)
             .number(limiter.capacity());
     }
-    command.arg(operations.0).arg(table.0);
+    for group in groups {
+        for operation in group {
+            let before = limiters.iter().take_while(|limiter| **limiter != operation.limiter);
+            batch.operation(&operation.verb, group.len(), before.count() + 1);
+        }
+    }
+    command.arg(batch.0);
     command
 }
 
@@ -208,16 +211,21 @@ impl Writer {
 }
 
 /// Takes a group's replies off the front of `bytes`. `None` if any key's format is unknown.
-pub(super) fn read_replies(bytes: &mut &[u8], count: usize) -> Option<Replies> {
+pub(super) fn read_replies(bytes: &mut &[u8], group: &Group) -> Option<Replies> {
     // Every reply is read, so that the next group starts in the right place.
-    let replies: Replies = (0..count).filter_map(|_| read_reply(bytes)).collect();
-    (replies.len() == count).then_some(replies)
+    let replies: Replies =
+        group.iter().filter_map(|operation| read_reply(bytes, &operation.verb)).collect();
+    (replies.len() == group.len()).then_some(replies)
 }
 
-fn read_reply(bytes: &mut &[u8]) -> Option<Reply> {
+fn read_reply(bytes: &mut &[u8], verb: &Verb) -> Option<Reply> {
     const SLIDING_LOG: u8 = 2;
-    let status = *bytes.split_off_first().filter(|status| **status <= 1)?;
-    let units = number(bytes.split_off(..8)?, 0);
+    let charged = match (bytes.split_off_first()?, verb) {
+        (0, _) => None,
+        (1, Verb::Take(terms)) => Some(terms.cost),
+        (3, _) => Some(number(bytes.split_off(..8)?, 0)),
+        _ => return None,
+    };
     let header = Header(bytes.split_off(..HEADER_BYTES)?.try_into().ok()?);
     let log = match header.0[1] {
         SLIDING_LOG => {
@@ -225,5 +233,5 @@ fn read_reply(bytes: &mut &[u8]) -> Option<Reply> {
         }
         _ => [0; 4],
     };
-    Some(Reply { charged: (status == 1).then_some(units), header, log })
+    Some(Reply { charged, header, log })
 }

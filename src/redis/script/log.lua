@@ -1,7 +1,11 @@
 
+-- The same steps for the sliding log.
+--
 -- The entries follow the header in the same string, and are read and written in place, so a
 -- decision does not cost more in a longer log. An entry is a time and a running total.
-makers[SLIDING_LOG] = function()
+local function log_steps(ALGORITHM, LIMIT, PERIOD, AT, A, B, C, MOST)
+  local floor, min, max = math.floor, math.min, math.max
+  local encode, decode, call = struct.pack, struct.unpack, redis.call
   -- The live entries are HEAD up to but not including TAIL. SHIFT is added to each stored time.
   local HEAD, TAIL, DEBT, BASE, TOP, OLDEST, NEWEST, SHIFT = A, B, C, 11, 12, 13, 14, 15
   -- Not stored: the key, the entries read or changed so far, and the first one changed.
