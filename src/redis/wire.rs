@@ -132,8 +132,9 @@ pub(super) fn command<'a>(
         }
     }
     let mut batch = Writer(Vec::with_capacity(64 + count * 13));
-    // Keys expire on the server's clock, which an injected one can lag behind.
-    batch.optional(injected_micros).number(if injected_micros.is_some() { 3600 } else { 1 });
+    // Keys outlive their usage by a second, or by an hour if an injected clock may lag behind.
+    let spare_micros = if injected_micros.is_some() { 3_600_000_000 } else { 1_000_000 };
+    batch.optional(injected_micros).number(spare_micros);
     batch
         .0
         .push(limiters.iter().any(|limiter| matches!(limiter, AnyLimiter::SlidingLog(_))).into());

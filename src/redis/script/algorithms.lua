@@ -8,7 +8,7 @@
 -- Numbers are doubles, exact up to 2^53. Times are whole microseconds. docs/redis.md has the format.
 
 local FIXED_WINDOW, SLIDING_LOG, SLIDING_COUNTER, TOKEN_BUCKET, LEAKY_BUCKET = 1, 2, 3, 4, 5
-local HEADER, FORMAT = '<BBdddddddd', 1
+local HEADER, WITH_EXPIRY, FORMAT = '<BBdddddddd', '<BBddddddddd', 1
 
 -- floor(a * b / c) and the remainder. Exact whenever the quotient is below 2^53.
 local function muldiv(a, b, c)
@@ -54,4 +54,10 @@ end
 local function lasts(code, limit, period, a, b, at)
   if code >= TOKEN_BUCKET then return (a + 1) * period / limit end
   return a - at + (math.ceil(b / limit) + (code == SLIDING_COUNTER and 1 or 0)) * period
+end
+
+-- Whole seconds, rounded up, and as text, since some servers would write a round number as 1e+8.
+local function time_to_live(micros)
+  local seconds = math.min(math.ceil(micros / 1e6), 1e15)
+  return seconds, string.format('%d', seconds)
 end

@@ -5,11 +5,11 @@
 local keys, operations, call, encode, decode = KEYS, ARGV[1], redis.call, struct.pack, struct.unpack
 local time = call('TIME')
 local server_time = time[1] * 1e6 + time[2]
-local injected_time, spare_seconds, has_log, limiter_count, position = decode('<ddBH', operations)
+local injected_time, spare, has_log, limiter_count, position = decode('<ddBH', operations)
 local clock = injected_time < 0 and server_time or injected_time
 
 -- A limiter is laid out as a header that holds nothing, with its capacity last.
-local limiters = {}
+local limiters = { false }
 for which = 1, limiter_count do
   local code, limit, period, capacity
   code, limit, period, capacity, position = decode('<Bddd', operations, position)
@@ -18,22 +18,12 @@ end
 
 -- A log can be long, so where there is one, only headers are fetched.
 local stored = has_log == 0 and #keys > 1 and call('MGET', unpack(keys))
-local written, replies, formatted = {}, {}, {}
+-- Sized for a lone call, since growing a table costs more than the decision does.
+local written, replies, replied = { [keys[1] or 0] = false }, { '', '' }, 0
 
 local function fetch(index)
   local name = keys[index]
   return written[name] or stored and (stored[index] or '') or redis.pcall('GETRANGE', name, '0', '105')
-end
-
--- Whole seconds, as text, since some servers would write a round number as 1e+8.
-local function expiry(micros)
-  local seconds = (micros - micros % 1e6) / 1e6 + 1 + spare_seconds
-  local text = formatted[seconds]
-  if not text then
-    text = string.format('%d', math.min(seconds, 1e15))
-    formatted[seconds] = text
-  end
-  return text
 end
 
 local states, run, save
@@ -47,8 +37,10 @@ while index <= count do
   -- this very limiter and not paused.
   if verb == 1 and code ~= SLIDING_LOG and not (states and states[name]) then
     local raw, is_bucket = fetch(index), code >= TOKEN_BUCKET
-    local version, its_code, its_limit, its_period, born, at, paused, a, b, c
-    if #raw == 66 then
+    local version, its_code, its_limit, its_period, born, at, paused, a, b, c, expires
+    if #raw == 74 then
+      version, its_code, its_limit, its_period, born, at, paused, a, b, c, expires = decode(WITH_EXPIRY, raw)
+    elseif #raw == 66 then
       version, its_code, its_limit, its_period, born, at, paused, a, b, c = decode(HEADER, raw)
     elseif raw == '' then
       version, its_code, its_limit, its_period = FORMAT, code, limit, period
@@ -62,20 +54,27 @@ while index <= count do
       if passes and is_bucket then a = a + cost elseif passes then b = b + cost end
       header = encode(HEADER, version, code, limit, period, born, now, 0, a, b, c)
       if passes and cost > 0 then
+        -- Setting a TTL is the dearest part of a check. So the value notes when its TTL ends, and
+        -- a bucket, whose end moves with every charge, gets twice the time that it needs.
+        local needed = now - clock + lasts(code, limit, period, a, b, now)
+        if expires and server_time + needed + spare <= expires then
+          call('SETRANGE', name, '0', header)
+        else
+          local seconds, text = time_to_live((is_bucket and 2 * needed or needed) + spare)
+          call('SET', name, header .. encode('<d', server_time + seconds * 1e6), 'EX', text)
+        end
         written[name] = header
-        call('SET', name, header, 'EX', expiry(now - clock + lasts(code, limit, period, a, b, now)))
       end
-      local last = #replies
-      replies[last + 1], replies[last + 2] = passes and '\1' or '\0', header
-      index, position = index + 1, after
+      replies[replied + 1], replies[replied + 2] = passes and '\1' or '\0', header
+      index, position, replied = index + 1, after, replied + 2
     end
   end
 
   if not header then
     if not run then
-      states, run, save = general_path(operations, limiters, replies, written, fetch, expiry, clock, server_time)
+      states, run, save = general_path(operations, limiters, replies, written, fetch, spare, clock, server_time)
     end
-    index, position = run(index, position)
+    index, position, replied = run(index, position, replied)
   end
 end
 

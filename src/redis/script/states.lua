@@ -1,7 +1,7 @@
 
 -- Every operation, on any state. `fetch` reads a key's header, unless the batch has `written` it.
 -- Returns the states that it holds, a function that runs one group, and one that saves them all.
-local function general_path(operations, limiters, replies, written, fetch, expiry, clock, server_time)
+local function general_path(operations, limiters, replies, written, fetch, spare, clock, server_time)
   local VERSION, ALGORITHM, LIMIT, PERIOD, BORN, AT, PAUSED, A, B, C = 1, 2, 3, 4, 5, 6, 7, 8, 9, 10
   local CHECK, TAKE, PEEK, SETTLE, SYNC, PAUSE, RESET = 1, 2, 3, 4, 5, 6, 7
   local UNCHARGED, CHARGED, UNREADABLE, PARTLY = '\0', '\1', '\2', '\3'
@@ -15,7 +15,7 @@ local function general_path(operations, limiters, replies, written, fetch, expir
       return made[code]
     end,
   })
-  local states, changed, position = {}, {}, nil
+  local states, changed, position, replied = {}, {}, nil, nil
 
   local function advance(s, now)
     local worth_saving = algorithms[s[ALGORITHM]].advance(s, now)
@@ -113,16 +113,14 @@ local function general_path(operations, limiters, replies, written, fetch, expir
   end
 
   local function reply(status, s, need)
-    local count = #replies
-    replies[count + 1] = s and status or UNREADABLE
-    if not s then return end
-    replies[count + 2] = encode(HEADER, unpack(s, 1, C))
-    if s[ALGORITHM] == SLIDING_LOG then
+    replied = replied + 2
+    replies[replied - 1], replies[replied] = s and status or UNREADABLE, s and encode(HEADER, unpack(s, 1, C)) or ''
+    if s and s[ALGORITHM] == SLIDING_LOG then
       if s[PAUSED] > 0 then
         s = copy(s)
         advance(s, s[PAUSED])
       end
-      replies[count + 3] = algorithms[SLIDING_LOG].figures(s, need)
+      replies[replied] = replies[replied] .. algorithms[SLIDING_LOG].figures(s, need)
     end
   end
 
@@ -184,13 +182,14 @@ local function general_path(operations, limiters, replies, written, fetch, expir
   end
 
   -- Runs the group that starts at KEYS[index] and at `start`, and returns where the next one starts.
-  local function run(index, start)
+  local function run(index, start, replied_so_far)
+    replied = replied_so_far
     local verb, size, which, units, after = decode('<BHHd', operations, start)
     local limiter = limiters[which]
     if verb == TAKE or verb == PEEK then
       position = start
       decide(index, size, verb == PEEK)
-      return index + size, position
+      return index + size, position, replied
     end
     position = after
     if verb == CHECK then
@@ -201,7 +200,7 @@ local function general_path(operations, limiters, replies, written, fetch, expir
     else
       reply(UNCHARGED, adjust(index, verb, limiter, units), 0)
     end
-    return index + 1, position
+    return index + 1, position, replied
   end
 
   local function save()
@@ -212,10 +211,11 @@ local function general_path(operations, limiters, replies, written, fetch, expir
       if s[PAUSED] > 0 then
         ends = ends + s[PAUSED] - s[AT] + (code == TOKEN_BUCKET and s[C] * s[PERIOD] / s[LIMIT] or 0)
       end
+      local _, seconds = time_to_live(ends - clock + spare)
       if code == SLIDING_LOG then
-        algorithms[code].save(s, expiry(ends - clock))
+        algorithms[code].save(s, seconds)
       else
-        call('SET', name, encode(HEADER, unpack(s, 1, C)), 'EX', expiry(ends - clock))
+        call('SET', name, encode(HEADER, unpack(s, 1, C)), 'EX', seconds)
       end
     end
   end
