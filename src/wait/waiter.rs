@@ -30,7 +30,11 @@ pub(super) async fn wait(
     first: Taken,
     timer: impl Timer,
 ) -> Result<Taken, Refusal> {
-    let (mut decision, stubs) = first;
+    let (mut decision, mut stubs) = first;
+    if !decision.is_allowed() {
+        // A single limit leaves a stub even when it denies, and a drop would refund it.
+        stubs.clear();
+    }
     let deadline = claims[0].clock().now().nanos().saturating_add(patience);
     let alarm = Alarm::new(timer);
     let mut place = Place { claims, number: next_number(), deadline, queued: false, stubs, alarm };
