@@ -146,7 +146,22 @@ fn parse_period(text: &str) -> Result<Duration, ConfigError> {
         return Err(error("months and years vary in length; write days, as in 30d"));
     }
     let period = text.trim().to_lowercase();
-    let count = if period.starts_with(char::is_alphabetic) { "1" } else { "" };
-    humantime::parse_duration(&format!("{count}{period}"))
-        .map_err(|_| error("write a period such as s, min, h, d, 6s, 250ms or 30d"))
+    let is_bare_unit = period.chars().all(char::is_alphabetic) && !period.is_empty();
+    let count = if is_bare_unit { "1" } else { "" };
+    sum_of_terms(&format!("{count}{period}"))
+        .ok_or_else(|| error("write a period such as s, min, h, d, 6s, 250ms or 30d"))
+}
+
+/// Reads `1h30m` a term at a time, since `humantime` can panic when its own sum overflows.
+fn sum_of_terms(mut text: &str) -> Option<Duration> {
+    let mut sum = Duration::ZERO;
+    loop {
+        let unit = text.find(char::is_alphabetic)?;
+        let end = text[unit..].find(char::is_numeric).map_or(text.len(), |next| unit + next);
+        sum = sum.checked_add(humantime::parse_duration(&text[..end]).ok()?)?;
+        text = &text[end..];
+        if text.is_empty() {
+            return Some(sum);
+        }
+    }
 }

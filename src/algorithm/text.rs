@@ -9,6 +9,9 @@ use crate::{
     TokenBucket,
 };
 
+/// With room for stray spaces and dashes. It keeps the search for a name linear in the text.
+const MOST_WORDS_IN_NAME: usize = 32;
+
 impl AnyLimiter {
     /// The algorithm's name in the text form, such as `token-bucket`.
     pub fn algorithm(&self) -> &'static str {
@@ -48,14 +51,26 @@ fn constructor(name: &str) -> Result<fn(Quota) -> AnyLimiter, ConfigError> {
     }
 }
 
+/// The algorithm's name, and what follows it.
+fn split_name(text: &str) -> (&str, &str) {
+    // A word with a digit is never part of the name, so `-5` keeps its sign.
+    let is_name = |word: &&str| !word.contains(|c: char| c.is_numeric() || c == '/');
+    let words = text.split_inclusive(char::is_whitespace).take_while(is_name);
+    let ends = words.scan(0, |end, word| {
+        *end += word.len();
+        Some(*end)
+    });
+    // A known name may stop sooner, so that in `token-bucket ten per minute` the limit is at fault.
+    let known =
+        ends.clone().take(MOST_WORDS_IN_NAME).filter(|end| constructor(&text[..*end]).is_ok());
+    text.split_at(known.last().or(ends.last()).unwrap_or(0))
+}
+
 impl FromStr for AnyLimiter {
     type Err = ConfigError;
 
     fn from_str(text: &str) -> Result<Self, ConfigError> {
-        // The name ends before the first word that is not a name's, so `-5` keeps its sign.
-        let is_name = |word: &&str| !word.contains(|c: char| c.is_numeric() || c == '/');
-        let words = text.split_inclusive(char::is_whitespace);
-        let (name, rest) = text.split_at(words.take_while(is_name).map(str::len).sum());
+        let (name, rest) = split_name(text);
         let construct = constructor(name)?;
         let Some((quota, burst)) = split_at_word(rest, "burst") else {
             return rest.parse().map(construct);
