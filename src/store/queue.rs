@@ -14,6 +14,12 @@ const WAITERS_PER_STALE_CHANGE: usize = 256;
 #[derive(Default)]
 pub struct Wakeups(Vec<Waker>);
 
+impl Wakeups {
+    pub(crate) fn cancel(&mut self) {
+        self.0.clear();
+    }
+}
+
 impl Drop for Wakeups {
     #[inline]
     fn drop(&mut self) {
@@ -65,10 +71,11 @@ impl<L: Limiter> Queue<L> {
         saturate(self.owed)
     }
 
-    /// Whether `units` are enough for all waiters before `number`.
-    pub fn covers_those_before(&self, number: u64, units: u64) -> bool {
+    /// The units that the waiters before `number` ask for, unless that is more than `most`.
+    pub fn owed_before(&self, number: u64, most: u64) -> Option<u64> {
         let mut before = self.tickets.range(..number);
-        before.try_fold(units, |left, (_, ticket)| left.checked_sub(ticket.cost)).is_some()
+        let left = before.try_fold(most, |left, (_, ticket)| left.checked_sub(ticket.cost))?;
+        Some(most - left)
     }
 
     /// Adds a ticket, or renews it.

@@ -77,6 +77,8 @@ impl<C: Claims> Request<C> {
     /// blocks it and in those before, and takes nothing from those after. An
     /// [`Unkeyed`](crate::Unkeyed) limit always counts as last.
     ///
+    /// A key that is named twice needs room for both costs, and must bring the same plan each time.
+    ///
     /// At most one may be a leaky bucket; two give [`Cause::TwoLeakyBuckets`](crate::Cause).
     #[inline]
     pub fn and<D: Claims>(self, other: Request<D>) -> Request<(C, D)> {
@@ -100,7 +102,13 @@ impl<C: Claims> Request<C> {
     /// Decides now, and charges if the request is allowed.
     #[inline]
     pub fn check(self) -> Decision {
-        self.claims.take(self.patience, Turn::Check).0
+        if self.claims.list().len() == 1 {
+            return self.claims.take(self.patience, Turn::Check).0;
+        }
+        let list = self.claims.list();
+        let attempt = attempt(&list, Mode::Check { patience: self.patience });
+        attempt.count(&list);
+        attempt.decision
     }
 
     /// What [`check`](Self::check) would decide, with nothing charged.

@@ -21,6 +21,10 @@ pub(crate) enum Mode<'a> {
     Peek {
         patience: u64,
     },
+    /// Takes, and keeps no stubs, since those of several limits need the heap.
+    Check {
+        patience: u64,
+    },
     Take {
         patience: u64,
         turn: Turn,
@@ -89,6 +93,13 @@ struct Member<'a> {
     need: u64,
 }
 
+impl Member<'_> {
+    fn has_key_of(&self, other: &Self) -> bool {
+        (self.facts.lock, self.facts.hash) == (other.facts.lock, other.facts.hash)
+            && self.claim.has_key(&*other.claim.key())
+    }
+}
+
 struct Set<'a, 'b> {
     members: &'a mut [Member<'b>],
     shards: Few<&'a mut dyn Any>,
@@ -135,12 +146,8 @@ pub(crate) fn attempt(claims: &[&dyn Claim], mode: Mode<'_>) -> Attempt {
 }
 
 fn asked_by_twins(members: &[Member<'_>], index: usize) -> u64 {
-    let ours = &members[index];
-    let is_twin = |(other, theirs): &(usize, &Member<'_>)| {
-        *other != index
-            && (theirs.facts.lock, theirs.facts.hash) == (ours.facts.lock, ours.facts.hash)
-            && theirs.claim.has_key(&*ours.claim.key())
-    };
+    let is_twin =
+        |&(other, theirs): &(usize, _)| other != index && members[index].has_key_of(theirs);
     let twins = members.iter().enumerate().filter(is_twin);
     twins.fold(0, |sum, (_, twin)| twin.facts.ask.cost.saturating_add(sum))
 }
@@ -164,20 +171,36 @@ impl<'b> Set<'_, 'b> {
         (claim, Locked { shard: self.shards[shard], now, wakeups: self.wakeups })
     }
 
+    /// The members in the request's order, but with the unkeyed ones last.
+    fn narrowest_first(&self) -> Few<usize> {
+        let mut order: Few<usize> = (0..self.members.len()).collect();
+        order.sort_by_key(|index| self.members[*index].facts.unkeyed);
+        order
+    }
+
     fn decide(&mut self, mode: Mode<'_>, attempt: &mut Attempt) {
         let now = self.members.first().map_or(Time::default(), |first| first.now);
         let (patience, turn, waiter) = match mode {
             Mode::Peek { patience } => (patience, None, None),
+            Mode::Check { patience } => (patience, Some(Turn::Check), None),
             Mode::Take { patience, turn } => (patience, Some(turn), None),
             Mode::Wait(waiter) => (waiter.patience(now), Some(waiter.turn(now)), Some(waiter)),
         };
-        let mut outlooks: Few<Outlook> = Few::new();
-        for index in 0..self.members.len() {
+        let unasked = Outlook::plain(Decision::unlimited());
+        let mut outlooks: Few<Outlook> = SmallVec::from_elem(unasked, self.members.len());
+        let mut stops_when_blocked = waiter.is_some_and(|waiter| !waiter.arriving);
+        for index in self.narrowest_first() {
             let others = self.members[index].others;
             let (claim, locked) = self.open(index);
             let (need, outlook) = claim.outlook(locked, others, turn);
             self.members[index].need = need;
-            outlooks.push(outlook);
+            outlooks[index] = outlook;
+            // Asking puts a key under the request's plan. A waiter that did so to keys that it
+            // does not hold, each time it woke, could keep their usage from ever ageing.
+            stops_when_blocked &= !outlook.is_hopeless(patience);
+            if stops_when_blocked && !outlook.decision.is_allowed() {
+                break;
+            }
         }
         if let Some(second) = outlooks.iter_mut().filter(|outlook| outlook.queues).nth(1) {
             second.decision =
@@ -187,7 +210,7 @@ impl<'b> Set<'_, 'b> {
         let passes =
             |outlook: &Outlook| outlook.decision.is_allowed() && outlook.ready_in <= patience;
         if turn.is_some() && outlooks.iter().all(passes) {
-            return self.commit(&outlooks, waiter.map(|waiter| waiter.number), attempt);
+            return self.commit(&outlooks, mode, attempt);
         }
         if let Some(waiter) = waiter {
             attempt.sleep_until = self.queue(&mut outlooks, waiter, now);
@@ -195,7 +218,8 @@ impl<'b> Set<'_, 'b> {
         attempt.each.extend(outlooks.iter().map(|outlook| outlook.within(patience)));
     }
 
-    fn commit(&mut self, outlooks: &[Outlook], ticket: Option<u64>, attempt: &mut Attempt) {
+    fn commit(&mut self, outlooks: &[Outlook], mode: Mode<'_>, attempt: &mut Attempt) {
+        let ticket = if let Mode::Wait(waiter) = mode { Some(waiter.number) } else { None };
         // Partial claims all take the same amount, since they meter the same bytes.
         let partial =
             self.members.iter().zip(outlooks).filter(|(m, _)| m.facts.ask.least.is_some());
@@ -210,7 +234,9 @@ impl<'b> Set<'_, 'b> {
             let (decision, stub) =
                 claim.commit(locked, ask.least.and(share).unwrap_or(ask.cost), ticket);
             attempt.each.push(decision);
-            attempt.stubs.push(stub);
+            if !matches!(mode, Mode::Check { .. }) {
+                attempt.stubs.push(stub);
+            }
         }
     }
 
@@ -220,26 +246,30 @@ impl<'b> Set<'_, 'b> {
         if outlooks.iter().any(|outlook| outlook.is_hopeless(waiter.patience(now))) {
             return None;
         }
-        let mut order: Few<usize> = (0..outlooks.len()).collect();
-        order.sort_by_key(|index| self.members[*index].facts.unkeyed);
+        let order = self.narrowest_first();
         let blocked = order.iter().position(|index| !outlooks[*index].decision.is_allowed())?;
-        let (held, beyond) = order.split_at(blocked + 1);
+        let is_limited = |index: &usize| outlooks[*index].decision.quota().is_some();
+        let held: Few<usize> = order[..=blocked].iter().copied().filter(is_limited).collect();
         if let Some(&index) = held.iter().find(|index| outlooks[**index].crowded) {
             outlooks[index].refuse_for_crowding();
             return None;
         }
-        for &index in beyond {
-            // A twin that is held shares its ticket with this claim.
-            if self.members[index].others == 0 || !held.iter().any(|h| self.members[*h].others > 0)
-            {
-                let (claim, locked) = self.open(index);
-                claim.leave(locked, waiter.number);
-            }
-        }
-        for &index in held {
+        for &index in &held {
             let cost = self.members[index].need.saturating_add(self.members[index].others);
             let (claim, locked) = self.open(index);
             claim.join(locked, waiter.number, waiter.ticket(cost));
+        }
+        if !waiter.arriving {
+            // So far only a change of plan can have woken anyone. Waiters that bring different
+            // plans for a key would change it back and wake each other without end.
+            self.wakeups.cancel();
+        }
+        for &index in order.iter().filter(|index| !held.contains(index)) {
+            // Claims on the same key share one ticket.
+            if !held.iter().any(|twin| self.members[*twin].has_key_of(&self.members[index])) {
+                let (claim, locked) = self.open(index);
+                claim.leave(locked, waiter.number);
+            }
         }
         let blocking = &outlooks[order[blocked]];
         let wait = if blocking.behind_others { u64::MAX } else { nanos(blocking.decision.wait()) };

@@ -34,8 +34,14 @@ impl<L: Limiter> Extras<L> {
     /// Whether the key is the same as an absent one.
     #[inline]
     pub fn is_idle(&self, default: &L, state: &L::State, now: Time) -> bool {
+        !self.pins() && self.is_rested(default, state, now)
+    }
+
+    /// Whether the whole capacity is back, with no pause left to run or to recover from.
+    #[inline]
+    fn is_rested(&self, default: &L, state: &L::State, now: Time) -> bool {
         let limiter = self.limiter.as_ref().unwrap_or(default);
-        if self.pins() || self.paused_until > now.nanos() {
+        if self.paused_until > now.nanos() {
             return false;
         }
         let resumed =
@@ -127,7 +133,23 @@ impl<L: Limiter> Slot<'_, L> {
         true
     }
 
+    /// Forgets what a sweep could have dropped, so that nothing depends on whether one ran.
+    /// False if the key is in use.
+    fn forget_if_rested(&mut self) -> bool {
+        let rested = self.extras.queue.is_none()
+            && self.extras.is_rested(self.default, self.state, self.now);
+        if rested {
+            *self.state = L::State::default();
+            (self.extras.limiter, self.extras.paused_until) = (None, 0);
+        }
+        rested
+    }
+
     fn switch(&mut self, limiter: Option<L>) {
+        if self.forget_if_rested() {
+            self.extras.limiter = limiter;
+            return;
+        }
         let (now, ended) = (self.now, self.ended_pause());
         let (old, state) = self.parts();
         match ended {
@@ -148,8 +170,9 @@ impl<L: Limiter> Slot<'_, L> {
         if self.extras.limiter.is_none() {
             self.end_pause();
             new.carry_over(self.default, self.state, self.now);
-            self.rouse();
         }
+        // Even under a plan, since the first waiter may not be the one that brought it.
+        self.rouse();
     }
 
     #[inline]
@@ -178,6 +201,9 @@ impl<L: Limiter> Slot<'_, L> {
     }
 
     pub fn pause(&mut self, nanos: u64) {
+        if self.forget_if_rested() {
+            self.select(None);
+        }
         self.end_pause();
         let until = self.now.at(self.now.nanos().saturating_add(nanos)).nanos();
         if until > self.extras.paused_until.max(self.now.nanos()) {
@@ -210,19 +236,21 @@ impl<L: Limiter> Slot<'_, L> {
         let Some(queue) = queue else { return alone };
 
         let spare = alone.decision.remaining().checked_sub(cost).filter(|_| !alone.queues);
-        let (number, passes) = match turn {
-            Turn::Check => (u64::MAX, spare >= Some(queue.owed())),
-            Turn::Arriving(number) | Turn::Waiting(number) => (number, false),
+        // What those ahead are owed, if the request may pass them and there is enough for all.
+        let (number, covered) = match turn {
+            Turn::Check => (u64::MAX, Some(queue.owed()).filter(|owed| spare >= Some(*owed))),
+            Turn::Arriving(number) | Turn::Waiting(number) => (number, None),
             Turn::LastChance(number) => {
-                (number, spare.is_some_and(|spare| queue.covers_those_before(number, spare)))
+                (number, spare.and_then(|spare| queue.owed_before(number, spare)))
             }
         };
-        if !queue.has_ticket_before(number) || matches!(alone.decision.verdict(), Verdict::Never(_))
-        {
+        if !queue.has_ticket_before(number) {
             return alone;
         }
-        if passes || cost == 0 {
-            let owed = if matches!(turn, Turn::Check) { queue.owed() } else { 0 };
+        // A cost of 0 takes nothing from those ahead. If it has to wait, it does so behind them.
+        let is_free = cost == 0 && (matches!(turn, Turn::Check) || alone.decision.is_allowed());
+        if covered.is_some() || is_free || matches!(alone.decision.verdict(), Verdict::Never(_)) {
+            let owed = covered.unwrap_or(queue.owed());
             return Outlook { decision: without_owed(alone.decision, owed), ..alone };
         }
         let behind = match turn {
@@ -243,13 +271,16 @@ impl<L: Limiter> Slot<'_, L> {
             Some(Plan::Limited(limiter)) => self.extras.limiter.as_ref() != Some(limiter),
             None => self.extras.limiter.is_some(),
         };
-        let saved = differs
+        // Selecting also ends a pause, at the pace of a plan that the next call may not bring.
+        let saved = (differs || self.ended_pause().is_some())
             .then(|| (self.state.clone(), self.extras.limiter.clone(), self.extras.paused_until));
         self.select(plan);
         let cost = self.need(ask).saturating_add(others);
         let outlook = self.outlook(cost, Turn::Check);
         if let Some(saved) = saved {
             (*self.state, self.extras.limiter, self.extras.paused_until) = saved;
+        }
+        if differs {
             self.rouse();
         }
         outlook
@@ -295,8 +326,7 @@ impl<L: Limiter> Slot<'_, L> {
     /// Settles a charge made under `plan` at its `actual` cost.
     pub fn settle(&mut self, plan: Option<&Plan<L>>, receipt: &Receipt, actual: u64) {
         let now = self.now;
-        // An idle key may have been dropped along with its plan, so it must act as if it had been.
-        if self.extras.is_idle(self.default, self.state, now) {
+        if self.forget_if_rested() {
             self.select(plan);
         }
         self.end_pause();
