@@ -1,0 +1,123 @@
+//! Which keys are the same, and which are not.
+
+use std::net::{IpAddr, Ipv4Addr};
+
+use sluicegate::{Key, ManualClock};
+
+use crate::fixtures::{builder, keyed};
+
+fn ip(text: &str) -> IpAddr {
+    text.parse().unwrap()
+}
+
+/// Keys of 0 to 100 bytes, each also with every one of its bytes changed.
+fn near_misses() -> Vec<Vec<u8>> {
+    let mut keys = Vec::new();
+    for length in 0..=100 {
+        for fill in [0, b'a', 0xFF] {
+            keys.push(vec![fill; length]);
+            for position in 0..length {
+                for byte in [1, 0x80, 0xC0, 0xD7, 0xF4] {
+                    let mut key = vec![fill; length];
+                    key[position] = byte;
+                    keys.push(key);
+                }
+            }
+        }
+    }
+    keys.sort();
+    keys.dedup();
+    keys
+}
+
+#[test]
+fn every_length_and_every_byte_tells_keys_apart() {
+    let ((store, _clock), keys) = (keyed("fixed-window 1/min"), near_misses());
+    for key in &keys {
+        assert!(store.check(key).is_allowed(), "{key:?}");
+        assert!(store.check(&(key, "")).is_allowed(), "{key:?}");
+        assert!(store.check(&("-", key)).is_allowed(), "{key:?}");
+    }
+    for key in &keys {
+        assert!(!store.check(&Key::new(key)).is_allowed(), "{key:?}");
+        assert!(!store.check(&Key::new(&(key, ""))).is_allowed(), "{key:?}");
+    }
+    assert_eq!(store.len(), 3 * keys.len());
+}
+
+#[test]
+fn huge_keys_differ_by_their_last_byte() {
+    let stem = "k".repeat(1 << 20);
+    assert_ne!(Key::new(&format!("{stem}a")), Key::new(&format!("{stem}b")));
+}
+
+#[test]
+fn parts_do_not_run_into_each_other() {
+    let (store, _clock) = keyed("fixed-window 1/min");
+    for length in 0..=140 {
+        let text = "x".repeat(length);
+        assert!(store.check(&text).is_allowed());
+        for split in 0..=length {
+            let (left, right) = text.split_at(split);
+            assert!(store.check(&(left, right)).is_allowed(), "{split} of {length}");
+            assert!(store.check(&(left, right, "")).is_allowed());
+            assert!(store.check(&(left, "", right, "")).is_allowed());
+        }
+    }
+    assert_ne!(Key::new(&("ab", "c")), Key::new(&("a", "bc")));
+}
+
+#[test]
+fn one_value_is_one_key_in_any_of_its_types() {
+    let alice = Key::new("alice");
+    assert_eq!([Key::new(b"alice"), Key::new(&String::from("alice"))], [alice.clone(), alice]);
+    assert_eq!(Key::new(&7_u8), Key::new(&7_i128));
+    assert_eq!(Key::new(&Ipv4Addr::new(192, 0, 2, 1)), Key::new(&ip("::ffff:192.0.2.1")));
+}
+
+#[test]
+fn values_of_different_kinds_are_different_keys() {
+    let keys = [
+        Key::new("7"),
+        Key::new(&7),
+        Key::new(&-7),
+        Key::new(&[7_u8]),
+        Key::new(&[7_u8, 0, 0, 0]),
+        Key::new(&ip("7.0.0.0")),
+        Key::new(&ip("700::")),
+        Key::network(ip("700::"), 64),
+        Key::new(&i128::MIN),
+        Key::new(&(1_u128 << 127)),
+    ];
+    for (index, key) in keys.iter().enumerate() {
+        assert_eq!(keys.iter().position(|other| other == key), Some(index));
+    }
+}
+
+#[test]
+fn a_network_is_an_ipv6_prefix_or_a_whole_ipv4_address() {
+    let same = |a, b, prefix| Key::network(ip(a), prefix) == Key::network(ip(b), prefix);
+    assert!(same("2001:db8::1", "2001:db8::ffff:0:0:2", 64));
+    assert!(!same("2001:db8::1", "2001:db8:0:1::1", 64));
+    assert!(same("2001:db8::1", "2001:db8:0:1::1", 63));
+    assert!(same("::1", "ffff::", 0) && !same("::1", "::2", 255));
+    assert!(same("::ffff:192.0.2.1", "192.0.2.1", 64));
+    assert!(!same("::ffff:192.0.2.1", "::ffff:192.0.2.2", 64));
+}
+
+#[test]
+fn debug_shows_nothing_of_a_key() {
+    assert_eq!(format!("{:?}", Key::new("secret")), "Key(..)");
+}
+
+#[test]
+fn any_hashable_type_can_be_the_key() {
+    #[derive(Clone, PartialEq, Eq, Hash)]
+    struct Tenant(u32);
+
+    let start = || builder("fixed-window 1/min", &ManualClock::new());
+    let tenants = start().key::<Tenant>().build();
+    assert_eq!([1, 1, 2].map(|id| tenants.check(&Tenant(id)).is_allowed()), [true, false, true]);
+    let names = start().key::<String>().build();
+    assert!(names.check("alice").is_allowed() && !names.check(&String::from("alice")).is_allowed());
+}

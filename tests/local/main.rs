@@ -1,0 +1,41 @@
+//! The in-process stores, through the public API. Nothing here sleeps or measures real time.
+
+#[path = "../support/model.rs"]
+mod model;
+#[path = "../support/timeline.rs"]
+mod timeline;
+
+mod fixtures;
+mod strategies;
+#[cfg(feature = "tokio")]
+mod task;
+
+mod against_model;
+mod basics;
+mod eviction;
+mod extending;
+mod extremes;
+mod invariants;
+mod keys;
+mod memory;
+#[cfg(feature = "metrics")]
+mod metering;
+mod net_usage;
+mod pausing;
+mod plans;
+#[cfg(feature = "serde")]
+mod serializing;
+mod sets;
+mod settling;
+mod text;
+mod threads;
+mod timelines;
+#[cfg(feature = "tokio")]
+mod wait_async;
+mod wait_blocking;
+#[cfg(feature = "tokio")]
+mod wait_queue;
+#[cfg(feature = "tokio")]
+mod wait_random;
+#[cfg(feature = "tokio")]
+mod wait_sets;

@@ -1,0 +1,89 @@
+//! What keys cost, by counting the allocator's calls.
+
+use std::net::IpAddr;
+
+use allocation_counter::measure;
+use sluicegate::{Keyed, ManualClock, Quota, TokenBucket};
+
+use crate::fixtures::{NANO, each_algorithm, keyed, limiter, millis, secs, sweep, unkeyed};
+
+#[test]
+fn ten_million_one_off_keys_leave_memory_bounded_and_a_throttled_client_throttled() {
+    let bucket = TokenBucket::new(Quota::per_hour(10));
+    let store = Keyed::builder(bucket).clock(ManualClock::new()).max_keys(10_000).build();
+    assert!(store.check_n("throttled", 10).is_allowed());
+    let flood = measure(|| assert!((0..10_000_000).all(|key| store.check(&key).is_allowed())));
+    assert!(flood.bytes_max < 2_000_000, "{flood:?}");
+    assert!(store.len() <= 10_000 && !store.check("throttled").is_allowed());
+}
+
+#[test]
+fn one_off_keys_that_go_idle_never_reach_the_default_cap() {
+    let (store, clock) = keyed("token-bucket 10/s");
+    for key in 0..500_000 {
+        clock.advance(millis(1));
+        assert!(store.check(&key).is_allowed());
+    }
+    assert!(store.len() < 5000 && store.evictions() == 0, "{} keys", store.len());
+}
+
+#[test]
+fn memory_is_given_back_after_a_flood() {
+    for text in each_algorithm("5/s") {
+        let (store, clock) = keyed(&text);
+        let flood = measure(|| {
+            assert!((0..50_000).all(|key| store.check(&key).is_allowed()));
+            clock.set(secs(60));
+            sweep(&store);
+        });
+        assert!(flood.bytes_max > 1_000_000 && flood.bytes_current < 10_000, "{text}: {flood:?}");
+    }
+}
+
+#[test]
+fn a_huge_key_costs_no_more_than_a_long_one() {
+    let [long, huge] = [100, 1 << 20].map(|length| {
+        let ((store, _clock), key) = (keyed("token-bucket 5/s"), "k".repeat(length));
+        measure(|| assert!(store.check(&key).is_allowed())).bytes_max
+    });
+    assert!(huge <= long && long < 1000, "{huge} and {long} bytes");
+}
+
+#[test]
+fn a_known_key_allocates_nothing() {
+    let address: IpAddr = "2001:db8::1".parse().unwrap();
+    let texts = [5, 24, 36, 64, 65, 5000].map(|length| "k".repeat(length));
+    for text in each_algorithm("50/min") {
+        let ((store, _), (global, _), plan) = (keyed(&text), unkeyed(&text), limiter(&text));
+        let calls = || {
+            for key in &texts {
+                let _ = (store.check(key), store.peek(key), store.check(&(key, address, 7)));
+                let _ = store.request(key).and(global.request().cost(0)).check();
+                let _ = store.request(&(key, "plan")).plan(plan).check();
+                let _ = store.request(key).charge().map(|charge| charge.settle(2));
+            }
+            let _ = (store.check(&address), store.check(&7), global.check());
+        };
+        calls();
+        assert_eq!(measure(|| (0..100).for_each(|_| calls())).count_total, 0, "{text}");
+    }
+}
+
+#[test]
+fn a_wait_that_finds_quota_ready_allocates_nothing() {
+    let (store, _clock) = keyed("token-bucket 50/min");
+    assert!(store.check("alice").is_allowed());
+    assert_eq!(measure(|| assert!(store.request("alice").wait_blocking().is_ok())).count_total, 0);
+}
+
+#[test]
+fn a_log_grows_by_its_requests_and_not_by_its_limit_or_their_cost() {
+    let (store, clock) = keyed("sliding-log 1000000000000/d");
+    let ten = measure(|| {
+        for _ in 0..10 {
+            clock.advance(NANO);
+            assert!(store.check_n("alice", 1_000_000_000).is_allowed());
+        }
+    });
+    assert!(ten.bytes_max < 1500, "{ten:?}");
+}

@@ -1,0 +1,30 @@
+//! Limiters in configuration files.
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use sluicegate::{AnyLimiter, Quota, TokenBucket};
+
+use crate::fixtures::{each_algorithm, limiter};
+
+#[test]
+fn limiters_read_and_write_as_their_text_form() {
+    #[derive(Serialize, Deserialize)]
+    struct Config {
+        any: Vec<AnyLimiter>,
+        bucket: TokenBucket,
+        quota: Quota,
+    }
+
+    let any = each_algorithm("10/6s");
+    let written = json!({ "any": any, "bucket": "token-bucket 5/s burst 9", "quota": "100/min" });
+    let config: Config = serde_json::from_reader(written.to_string().as_bytes()).unwrap();
+    assert_eq!(config.any, any.map(|text| limiter(&text)));
+    assert_eq!(config.bucket, TokenBucket::new(Quota::per_second(5)).with_burst(9));
+    assert_eq!(serde_json::to_value(config).unwrap(), written);
+}
+
+#[test]
+fn an_error_keeps_its_cause() {
+    let error = serde_json::from_value::<AnyLimiter>(json!("token-bucket 5/moon")).unwrap_err();
+    assert!(error.to_string().contains("the period \"moon\""), "{error}");
+}

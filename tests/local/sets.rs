@@ -1,0 +1,103 @@
+//! Several limits at once.
+
+use sluicegate::{Cause, Outcome, Plan, Quota};
+
+use crate::fixtures::{builder, each_algorithm, keyed, secs, unkeyed, unkeyed_on};
+
+#[test]
+fn a_denied_request_leaves_nothing_charged() {
+    for text in each_algorithm("100/min") {
+        let (user, clock) = keyed("sliding-log 1/min");
+        let global = unkeyed_on(&text, &clock);
+        let passed =
+            (0..50).filter(|_| global.request().and(user.request("a")).check().is_allowed());
+        assert_eq!((passed.count(), global.peek().remaining()), (1, 99), "{text}");
+    }
+}
+
+#[test]
+fn the_limit_with_the_longest_wait_binds() {
+    let (second, clock) = keyed("fixed-window 10/s");
+    let hour = builder("fixed-window 1000/h", &clock).build();
+    let check = || second.request("a").and(hour.request("a")).check();
+    for at in 0..100 {
+        clock.set(secs(at));
+        assert!((0..10).all(|_| check().is_allowed()));
+        let denied = check();
+        let (binding, wait) = if at < 99 { (0, 1) } else { (1, 3501) };
+        assert_eq!((denied.binding(), denied.retry_after()), (binding, Some(secs(wait))));
+    }
+    assert_eq!(check().quota(), Some(Quota::per_hour(1000)));
+}
+
+#[test]
+fn each_limit_has_its_own_cost_and_settles_on_its_own() {
+    let (requests, clock) = unkeyed("sliding-log 500/min");
+    let tokens = unkeyed_on("sliding-log 30000/min", &clock);
+    let left = || (requests.peek().remaining(), tokens.peek().remaining());
+    let charge = || requests.request().and(tokens.request().cost(4000)).charge().unwrap();
+    let call = charge();
+    assert_eq!((call.costs().collect(), call.decision().binding()), (vec![1, 4000], 1));
+    call.settle_each([1, 900]);
+    assert_eq!(left(), (499, 29_100));
+    charge().refund();
+    assert_eq!(left(), (499, 29_100));
+    charge().settle_each([0]);
+    assert_eq!(left(), (499, 25_100));
+}
+
+#[test]
+fn a_set_holds_at_most_one_leaky_bucket() {
+    let (first, clock) = unkeyed("leaky-bucket 1/s burst 5");
+    let second = unkeyed_on("leaky-bucket 1/s burst 5", &clock);
+    let refusal = first.request().and(second.request()).wait_blocking().unwrap_err();
+    assert_eq!(refusal.cause(), Cause::TwoLeakyBuckets);
+    assert_eq!(refusal.decision().outcome(), Outcome::Never);
+    assert_eq!((first.peek().remaining(), second.peek().remaining()), (5, 5));
+}
+
+#[test]
+fn a_leaky_buckets_delay_is_kept_when_another_limit_binds() {
+    let (queue, clock) = unkeyed("leaky-bucket 1/s burst 50");
+    let window = unkeyed_on("fixed-window 2/min", &clock);
+    let [_, second] = [(); 2].map(|()| queue.request().and(window.request()).check());
+    assert_eq!((second.binding(), second.remaining(), second.delay()), (1, 0, secs(1)));
+}
+
+#[test]
+fn one_key_named_twice_needs_room_for_both_costs() {
+    let (store, _clock) = keyed("token-bucket 5/min");
+    let twice = |a, b| store.request("k").cost(a).and(store.request("k").cost(b)).check();
+    assert_eq!(twice(3, 3).outcome(), Outcome::Never);
+    assert!(twice(1, 2).is_allowed());
+    assert!(!twice(1, 2).is_allowed());
+    assert_eq!(store.peek("k").remaining(), 2);
+}
+
+#[test]
+fn a_set_of_any_size_can_be_built_in_a_loop() {
+    let (store, _clock) = keyed("fixed-window 1/min");
+    let all = |keys: std::ops::Range<u32>| {
+        let each = keys.map(|key| store.request(&key).into_owned());
+        each.reduce(|all, next| all.and(next).into_owned()).unwrap().check()
+    };
+    assert!(all(39..80).is_allowed());
+    assert_eq!((all(0..40).binding(), store.len()), (39, 41));
+}
+
+#[test]
+fn an_exempt_key_is_still_held_to_the_other_limits() {
+    let (user, clock) = keyed("fixed-window 0/min");
+    let global = unkeyed_on("fixed-window 1/min", &clock);
+    let check = || user.request("a").plan(Plan::Exempt).and(global.request()).check();
+    assert_eq!([check(), check()].map(|d| (d.is_allowed(), d.binding())), [(true, 1), (false, 1)]);
+}
+
+#[test]
+fn partial_requests_take_the_same_amount() {
+    let (user, clock) = keyed("token-bucket 100/s");
+    let link = unkeyed_on("token-bucket 30/s", &clock);
+    let both = user.request("a").cost(64).partial(1).and(link.request().cost(64).partial(1));
+    assert_eq!(both.charge().unwrap().costs().collect::<Vec<_>>(), [30, 30]);
+    assert_eq!(user.peek("a").remaining(), 70);
+}

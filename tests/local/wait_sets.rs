@@ -1,0 +1,102 @@
+//! Waiting for several limits at once.
+
+use sluicegate::{Cause, Plan};
+
+use crate::fixtures::{builder, keyed, limiter, secs, unkeyed_on};
+use crate::task::Tasks;
+
+#[test]
+fn a_waiter_blocked_by_its_own_key_holds_up_no_other_key() {
+    for global_first in [false, true] {
+        let (user, clock) = keyed("sliding-log 1/min");
+        let global = unkeyed_on("sliding-log 3/min", &clock);
+        let mut tasks = Tasks::on(&clock);
+        let all = ["a", "a", "a", "b"].map(|key| {
+            tasks.spawn(match global_first {
+                true => global.request().and(user.request(key)).into_owned(),
+                false => user.request(key).and(global.request()).into_owned(),
+            })
+        });
+        assert!(global.check().is_allowed());
+        tasks.run_until(secs(130));
+        assert_eq!(all.map(|task| tasks.served_at(task)), [0, 60, 120, 0].map(|at| Some(secs(at))));
+    }
+}
+
+#[test]
+fn a_waiter_gives_up_its_shared_place_when_its_own_key_is_paused() {
+    for twice in [false, true] {
+        let (user, clock) = keyed("token-bucket 10/s");
+        let tenant = builder("token-bucket 1/s burst 2", &clock).build();
+        assert!(tenant.check_n("t", 2).is_allowed());
+        let mut tasks = Tasks::on(&clock);
+        let both = || user.request("a").and(tenant.request("t"));
+        let paused =
+            tasks.spawn(if twice { both().and(both()).into_owned() } else { both().into_owned() });
+        let other = tasks.spawn(user.request("b").and(tenant.request("t")).into_owned());
+        user.pause("a", secs(30));
+        tasks.run_until(secs(40));
+        assert_eq!(tasks.served_at(other), Some(secs(1)), "named twice: {twice}");
+        assert!(tasks.served_at(paused).unwrap() >= secs(30));
+    }
+}
+
+#[test]
+fn a_waiter_keeps_no_place_on_a_key_that_has_become_exempt() {
+    let (user, clock) = keyed("sliding-log 1/min");
+    let global = unkeyed_on("sliding-log 1/min", &clock);
+    assert!(user.request("a").and(global.request()).check().is_allowed());
+    let mut tasks = Tasks::on(&clock);
+    let both = tasks.spawn(user.request("a").and(global.request()).into_owned());
+    let alone = tasks.spawn(user.request("a").into_owned());
+    user.set_plan("a", Plan::Exempt);
+    tasks.run_until(secs(70));
+    assert_eq!([both, alone].map(|task| tasks.served_at(task)), [Some(secs(60)), Some(secs(0))]);
+}
+
+#[test]
+fn waiters_that_disagree_about_plans_do_not_wake_each_other_without_end() {
+    let (store, clock) = keyed("sliding-log 1/min");
+    assert!(store.request("a").and(store.request("b")).check().is_allowed());
+    let (mut tasks, plan) = (Tasks::on(&clock), limiter("sliding-log 1/2min"));
+    tasks.spawn(store.request("a").and(store.request("b")).into_owned());
+    tasks.spawn(store.request("b").plan(plan).and(store.request("a").plan(plan)).into_owned());
+    assert_eq!(tasks.pending(), 2);
+    tasks.run_until(secs(600));
+    assert_eq!(tasks.pending(), 0);
+}
+
+#[test]
+fn a_shared_limit_serves_keys_in_arrival_order() {
+    let (user, clock) = keyed("token-bucket 10/s");
+    let global = unkeyed_on("token-bucket 1/s burst 3", &clock);
+    let mut tasks = Tasks::on(&clock);
+    let all = [("a", 3), ("b", 3), ("c", 1)].map(|(key, cost)| {
+        tasks.spawn(user.request(key).and(global.request().cost(cost)).into_owned())
+    });
+    tasks.run_until(secs(10));
+    assert_eq!(all.map(|task| tasks.served_at(task)), [0, 3, 4].map(|at| Some(secs(at))));
+}
+
+#[test]
+fn a_set_fails_at_once_if_any_limit_cannot_be_met_in_time() {
+    let (user, clock) = keyed("sliding-log 1/s");
+    let global = unkeyed_on("sliding-log 1/min", &clock);
+    let mut tasks = Tasks::on(&clock);
+    let [_, late] = [(); 2].map(|()| {
+        tasks.spawn(user.request("a").and(global.request()).within(secs(5)).into_owned())
+    });
+    assert_eq!(tasks.refused(late), Some((secs(0), Cause::Quota)));
+    assert_eq!(user.peek("a").retry_after(), Some(secs(1)));
+}
+
+#[test]
+fn dropping_a_set_during_its_delay_refunds_every_limit() {
+    let (user, clock) = keyed("sliding-log 5/min");
+    let queue = unkeyed_on("leaky-bucket 1/s burst 5", &clock);
+    let mut tasks = Tasks::on(&clock);
+    let [_, delayed] =
+        [(); 2].map(|()| tasks.spawn(user.request("a").and(queue.request()).into_owned()));
+    tasks.cancel(delayed);
+    assert_eq!((user.peek("a").remaining(), queue.peek().remaining()), (4, 4));
+}
