@@ -66,7 +66,7 @@ fn verbs() {
     });
     verb("peek", sizes, |store, _, key| store.peek(key).is_allowed());
     verb("wait, quota ready", sizes, |store, _, key| {
-        store.request(key).wait().now_or_never().is_some_and(|charge| charge.is_ok())
+        async { store.request(key).wait().await.is_ok() }.now_or_never() == Some(true)
     });
     verb("blocking wait, quota ready", sizes, |store, _, key| {
         store.request(key).wait_blocking().is_ok()

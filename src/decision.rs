@@ -116,6 +116,7 @@ pub(crate) struct Level {
 }
 
 impl Level {
+    #[inline]
     fn used(&self, quota: Quota) -> u64 {
         self.height.units(quota.period)
     }
@@ -307,25 +308,27 @@ impl Decision {
     }
 
     /// The one answer for a request that several limits have decided, each at its own cost.
+    #[inline]
     pub(crate) fn combine(each: &[Self], cost_of: impl Fn(usize) -> u64) -> Self {
         if let [only] = each {
             return *only;
         }
-        let severity = |index: usize| {
-            let decision = &each[index];
-            match decision.verdict {
-                Verdict::Never(_) => (3, 0),
-                Verdict::Denied(_) => (2, decision.wait().as_nanos()),
-                Verdict::Unlimited => (0, 0),
-                _ => (1, !u128::from(decision.remaining() / cost_of(index).max(1))),
+        let (mut binding, mut worst) = (0, (0, 0));
+        for (index, decision) in each.iter().enumerate() {
+            let severity = match (decision.verdict, cost_of(index)) {
+                (Verdict::Never(_), _) => (3, 0),
+                (Verdict::Denied(_), _) => (2, nanos(decision.wait())),
+                (Verdict::Unlimited, _) => (0, 0),
+                (_, 0 | 1) => (1, !decision.remaining()),
+                (_, cost) => (1, !(decision.remaining() / cost)),
+            };
+            if severity > worst {
+                (binding, worst) = (index, severity);
             }
-        };
-        // Reversed so that the first of equals binds.
-        let Some(binding) = (0..each.len()).rev().max_by_key(|index| severity(*index)) else {
-            return Self::unlimited();
-        };
+        }
+        let Some(bound) = each.get(binding) else { return Self::unlimited() };
         let degraded = each.iter().any(Self::is_degraded);
-        let combined = Self { binding: binding as u32, degraded, ..each[binding] };
+        let combined = Self { binding: binding as u32, degraded, ..*bound };
         match each.iter().find(|decision| decision.is_queued()) {
             Some(queued) if combined.is_allowed() => {
                 combined.revised(Verdict::Queued, |standing| standing.wait = nanos(queued.wait()))

@@ -97,6 +97,7 @@ pub(crate) fn duration(nanos: u128) -> Duration {
     const SECOND: u128 = 1_000_000_000;
     match u64::try_from(nanos) {
         Ok(nanos) => Duration::from_nanos(nanos),
-        Err(_) => Duration::new(saturate(nanos / SECOND), (nanos % SECOND) as u32),
+        Err(_) => u64::try_from(nanos / SECOND)
+            .map_or(Duration::MAX, |seconds| Duration::new(seconds, (nanos % SECOND) as u32)),
     }
 }

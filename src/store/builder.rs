@@ -84,7 +84,8 @@ impl<L: Limiter, K> KeyedBuilder<L, K> {
 
     /// At the cap, denies new keys rather than forget the usage of any other.
     ///
-    /// This suits a login throttle. The price is that a flood of keys locks new clients out.
+    /// This suits a login throttle. The price is that a flood of keys locks new clients out. A
+    /// pause or a debt is kept even for a key that has no room.
     pub fn refuse_new_keys(mut self) -> Self {
         self.options.refuse_new_keys = true;
         self

@@ -1,6 +1,7 @@
 use std::fmt;
 
-use super::claim::{Claims, Owned, Stubs};
+use super::claim::{Claims, Owned};
+use super::stub::Stubs;
 use crate::Decision;
 
 /// A request that was admitted and charged. Settle it once, or drop it to keep the charge.
@@ -62,7 +63,7 @@ impl<C: Claims> Charge<C> {
     /// Settles each limit at its own real cost, in the request's order. A limit that is given no
     /// cost keeps its charge.
     pub fn settle_each(self, actual: impl IntoIterator<Item = u64>) {
-        for ((claim, stub), actual) in self.claims.list().iter().zip(&self.stubs).zip(actual) {
+        for ((claim, stub), actual) in self.claims.list().iter().zip(&*self.stubs).zip(actual) {
             claim.settle(stub, actual);
         }
     }

@@ -1,7 +1,7 @@
 //! One limit's part in a request, with its types erased so that unlike stores can be combined.
 
 use std::any::{Any, TypeId};
-use std::borrow::Cow;
+use std::ops::Deref;
 
 use smallvec::SmallVec;
 
@@ -10,11 +10,11 @@ use super::outlook::Outlook;
 use super::queue::{Ticket, Wakeups};
 use super::set::{Mode, attempt};
 use super::shard::Shard;
-use super::slot::{Ask, Slot, Stub, Turn};
+use super::slot::{Ask, Slot, Turn};
+use super::stub::{Stub, Stubs};
 use crate::{Clock, Decision, Keyed, Limiter, Plan, Time};
 
 pub type List<'a> = SmallVec<[&'a dyn Claim; 4]>;
-pub type Stubs = SmallVec<[Stub; 1]>;
 
 /// A claim's shard, locked.
 pub struct Locked<'a> {
@@ -34,12 +34,20 @@ pub struct Facts {
 
 pub trait Claim: Send + Sync {
     fn facts(&self) -> Facts;
+    fn cost(&self) -> u64;
     fn clock(&self) -> &Clock;
     fn tick(&self) -> Time;
     fn key(&self) -> Box<dyn Any>;
     fn has_key(&self, key: &dyn Any) -> bool;
     fn count(&self, decision: &Decision);
     fn to_owned(&self) -> Box<dyn Claim>;
+
+    /// See [`Shards::take_in_set`](super::shards::Shards::take_in_set).
+    fn take_in_set(
+        &self,
+        results: (&mut Decision, Option<&mut Stub>),
+        rest: &mut dyn FnMut(bool) -> Option<bool>,
+    ) -> Option<bool>;
 
     /// Calls `then` with the shard locked. The next four take what it is given.
     fn lock(&self, then: &mut dyn FnMut(&mut dyn Any));
@@ -62,6 +70,20 @@ pub trait Claims: Send + Sync {
         let mut list = List::new();
         self.add_to(&mut list);
         list
+    }
+
+    /// Charges the request if a tuned path finds that it can go at once. `None` decides nothing.
+    #[inline(always)]
+    fn take_at_once(&self) -> Option<(Decision, Stub)> {
+        None
+    }
+
+    /// As [`take`](Self::take), for a caller that will not settle.
+    fn check(&self, patience: u64) -> Decision {
+        let list = self.list();
+        let attempt = attempt(&list, Mode::Check { patience });
+        attempt.count(&list);
+        attempt.decision
     }
 
     /// Decides, and charges if all limits allow it. A waiter's denial is not counted.
@@ -97,26 +119,30 @@ impl Claims for Owned {
     }
 }
 
-/// One key in one store.
-pub struct Single<'a, L: Limiter, K, P> {
-    store: Cow<'a, Keyed<L, K>>,
+struct Kept<T>(T);
+
+impl<T> Deref for Kept<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
+
+/// One key in one store, which `S` borrows or owns.
+pub struct Single<S, L, P> {
+    store: S,
     probe: P,
     hash: u64,
     pub(crate) ask: Ask,
     pub(crate) plan: Option<Plan<L>>,
 }
 
-impl<'a, L: Limiter, K: StoreKey, P: Probe<K>> Single<'a, L, K, P> {
-    #[inline]
-    pub(crate) fn new(store: &'a Keyed<L, K>, probe: P) -> Self {
+impl<S: Deref<Target = Keyed<L, K>>, L: Limiter, K: StoreKey, P: Probe<K>> Single<S, L, P> {
+    #[inline(always)]
+    pub(crate) fn new(store: S, probe: P) -> Self {
         let hash = store.0.hash(&probe);
-        Self {
-            store: Cow::Borrowed(store),
-            probe,
-            hash,
-            ask: Ask { cost: 1, least: None },
-            plan: None,
-        }
+        Self { store, probe, hash, ask: Ask { cost: 1, least: None }, plan: None }
     }
 
     #[inline]
@@ -133,7 +159,21 @@ impl<'a, L: Limiter, K: StoreKey, P: Probe<K>> Single<'a, L, K, P> {
     }
 }
 
-impl<L: Limiter, K: StoreKey, P: Probe<K>> Claims for Single<'_, L, K, P> {
+impl<S, L: Limiter, K: StoreKey, P: Probe<K>> Claims for Single<S, L, P>
+where
+    S: Deref<Target = Keyed<L, K>> + Send + Sync,
+{
+    #[inline(always)]
+    fn take_at_once(&self) -> Option<(Decision, Stub)> {
+        let cost = self.ask.least.is_none().then_some(self.ask.cost)?;
+        self.store.0.take_at_once((self.hash, &self.probe), self.plan.as_ref(), cost)
+    }
+
+    #[inline(always)]
+    fn check(&self, patience: u64) -> Decision {
+        self.take(patience, Turn::Check).0
+    }
+
     #[inline]
     fn add_to<'a>(&'a self, list: &mut List<'a>) {
         list.push(self);
@@ -147,11 +187,14 @@ impl<L: Limiter, K: StoreKey, P: Probe<K>> Claims for Single<'_, L, K, P> {
         if matches!(turn, Turn::Check) || decision.is_allowed() {
             shards.settings.meter.decided(&decision);
         }
-        (decision, Stubs::from_buf([stub]))
+        (decision, Stubs::One(stub))
     }
 }
 
-impl<L: Limiter, K: StoreKey, P: Probe<K>> Claim for Single<'_, L, K, P> {
+impl<S, L: Limiter, K: StoreKey, P: Probe<K>> Claim for Single<S, L, P>
+where
+    S: Deref<Target = Keyed<L, K>> + Send + Sync,
+{
     fn facts(&self) -> Facts {
         Facts {
             lock: std::ptr::from_ref(self.store.0.shard(self.hash)).addr(),
@@ -159,6 +202,19 @@ impl<L: Limiter, K: StoreKey, P: Probe<K>> Claim for Single<'_, L, K, P> {
             ask: self.ask,
             unkeyed: TypeId::of::<K>() == TypeId::of::<()>(),
         }
+    }
+
+    fn cost(&self) -> u64 {
+        self.ask.cost
+    }
+
+    fn take_in_set(
+        &self,
+        results: (&mut Decision, Option<&mut Stub>),
+        rest: &mut dyn FnMut(bool) -> Option<bool>,
+    ) -> Option<bool> {
+        let cost = self.ask.least.is_none().then_some(self.ask.cost)?;
+        self.store.0.take_in_set((self.hash, &self.probe), self.plan.as_ref(), cost, results, rest)
     }
 
     fn clock(&self) -> &Clock {
@@ -183,7 +239,7 @@ impl<L: Limiter, K: StoreKey, P: Probe<K>> Claim for Single<'_, L, K, P> {
 
     fn to_owned(&self) -> Box<dyn Claim> {
         Box::new(Single {
-            store: Cow::Owned(Keyed::clone(&self.store)),
+            store: Kept(Keyed::clone(&self.store)),
             probe: Held(self.probe.to_key()),
             hash: self.hash,
             ask: self.ask,

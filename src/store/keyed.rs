@@ -6,7 +6,6 @@ use std::time::Duration;
 use super::builder::Options;
 use super::claim::Single;
 use super::shards::Shards;
-use super::slot::Ask;
 use crate::time::nanos;
 use crate::{AsKey, Decision, Key, KeyedBuilder, Limiter, Plan, Request};
 
@@ -59,24 +58,23 @@ impl<L: Limiter, K: Hash + Eq + Clone + Send + Sync + 'static> Keyed<L, K> {
 
     /// What [`check_n`](Self::check_n) would decide, with nothing charged.
     pub fn peek_n<Q: AsKey<K> + ?Sized>(&self, key: &Q, cost: u64) -> Decision {
-        self.0.with_slot(&key.probe(), |slot| {
-            slot.preview(None, Ask { cost, least: None }, 0).decision
-        })
+        self.0.peek(&key.probe(), cost)
     }
 
     /// Starts a request that can wait, be settled later, bring a plan or join other limits.
-    #[inline]
+    #[inline(always)]
     pub fn request<'a, 'k, Q: AsKey<K> + ?Sized>(
         &'a self,
         key: &'k Q,
-    ) -> Request<Single<'a, L, K, Q::Probe<'k>>> {
+    ) -> Request<Single<&'a Self, L, Q::Probe<'k>>> {
         Request::new(Single::new(self, key.probe()))
     }
 
     /// Admits nothing for `key` until `time` from now, as an upstream's `Retry-After` asks.
     ///
     /// A pause only ever extends. After it, a token bucket holds one token, so that waiters resume
-    /// at the quota's pace and not all at once.
+    /// at the quota's pace and not all at once. Pause before you refund the refused call, or a
+    /// waiter may take the refund.
     pub fn pause<Q: AsKey<K> + ?Sized>(&self, key: &Q, time: Duration) {
         self.0.with_slot(&key.probe(), |slot| slot.pause(nanos(time)));
     }

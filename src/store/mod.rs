@@ -16,24 +16,27 @@ mod set;
 mod shard;
 mod shards;
 mod slot;
+mod stub;
 mod sweep;
 mod unkeyed;
 
 pub use builder::{KeyedBuilder, UnkeyedBuilder};
 pub use charge::Charge;
 pub use claim::Owned;
-pub(crate) use claim::{Claims, List, Stubs};
+pub(crate) use claim::{Claims, List};
 pub use key::{AsKey, Key};
 pub use keyed::Keyed;
 pub use plan::Plan;
 pub use request::Request;
 pub(crate) use set::{Mode, Waiter, attempt, leave};
 pub(crate) use slot::Turn;
+pub(crate) use stub::Stubs;
 pub use unkeyed::Unkeyed;
 #[cfg(feature = "redis")]
 pub(crate) use {
     builder::Options,
     meter::Meter,
     outlook::Outlook,
-    slot::{Ask, Slot, Stub},
+    slot::{Ask, Slot},
+    stub::Stub,
 };

@@ -30,7 +30,7 @@ pub struct Request<C = Owned> {
     pub(crate) patience: u64,
 }
 
-impl<L: Limiter, K, P> Request<Single<'_, L, K, P>> {
+impl<S, L: Limiter, P> Request<Single<S, L, P>> {
     /// The units to take. The default is 1.
     #[inline]
     pub fn cost(mut self, cost: u64) -> Self {
@@ -100,15 +100,9 @@ impl<C: Claims> Request<C> {
     }
 
     /// Decides now, and charges if the request is allowed.
-    #[inline]
+    #[inline(always)]
     pub fn check(self) -> Decision {
-        if self.claims.list().len() == 1 {
-            return self.claims.take(self.patience, Turn::Check).0;
-        }
-        let list = self.claims.list();
-        let attempt = attempt(&list, Mode::Check { patience: self.patience });
-        attempt.count(&list);
-        attempt.decision
+        self.claims.check(self.patience)
     }
 
     /// What [`check`](Self::check) would decide, with nothing charged.
@@ -121,7 +115,7 @@ impl<C: Claims> Request<C> {
     /// # Errors
     ///
     /// If the request is not allowed.
-    #[inline]
+    #[inline(always)]
     pub fn charge(self) -> Result<Charge<C>, Refusal> {
         let (decision, stubs) = self.claims.take(self.patience, Turn::Check);
         Refusal::unless_allowed(decision).map(|decision| Charge {

@@ -5,10 +5,11 @@ use std::task::Waker;
 
 use smallvec::SmallVec;
 
-use super::claim::{Claim, Facts, Locked, Stubs};
+use super::claim::{Claim, Facts, Locked};
 use super::outlook::Outlook;
 use super::queue::{Ticket, Wakeups};
 use super::slot::Turn;
+use super::stub::{Stub, Stubs};
 use crate::decision::Verdict;
 use crate::time::nanos;
 use crate::{Cause, Decision, Time};
@@ -106,7 +107,43 @@ struct Set<'a, 'b> {
     wakeups: &'a mut Wakeups,
 }
 
+#[inline]
 pub(crate) fn attempt(claims: &[&dyn Claim], mode: Mode<'_>) -> Attempt {
+    let keeps_stubs = matches!(mode, Mode::Take { .. } | Mode::Wait(_));
+    let mut attempt = Attempt {
+        decision: Decision::unlimited(),
+        each: Few::from_buf_and_len([Decision::unlimited(); 4], claims.len().min(4)),
+        stubs: Stubs::blank(if keeps_stubs { claims.len() } else { 0 }),
+        sleep_until: None,
+    };
+    attempt.each.resize(claims.len(), Decision::unlimited());
+    let is_plain = matches!(mode, Mode::Check { .. } | Mode::Take { .. });
+    if !is_plain
+        || take_undisturbed(claims, &mut attempt.each, attempt.stubs.as_mut_slice(), true).is_none()
+    {
+        decide_under_all_locks(claims, mode, &mut attempt);
+    }
+    attempt.decision = Decision::combine(&attempt.each, |index| claims[index].cost());
+    if !attempt.decision.is_allowed() {
+        attempt.stubs = Stubs::None;
+    }
+    attempt
+}
+
+/// The tuned path: each limit locks its shard and is asked on the way in, and charged on the way
+/// out. It gives up, with nothing charged, on any key or lock that would need more than that.
+fn take_undisturbed(
+    claims: &[&dyn Claim],
+    mut each: &mut [Decision],
+    mut stubs: &mut [Stub],
+    passes: bool,
+) -> Option<bool> {
+    let Some((claim, rest)) = claims.split_first() else { return Some(passes) };
+    let results = (each.split_off_first_mut()?, stubs.split_off_first_mut());
+    claim.take_in_set(results, &mut |allows| take_undisturbed(rest, each, stubs, passes && allows))
+}
+
+fn decide_under_all_locks(claims: &[&dyn Claim], mode: Mode<'_>, attempt: &mut Attempt) {
     let mut members = Few::new();
     for &claim in claims {
         members.push(Member {
@@ -131,18 +168,10 @@ pub(crate) fn attempt(claims: &[&dyn Claim], mode: Mode<'_>) -> Attempt {
     }
 
     let mut wakeups = Wakeups::default();
-    let mut attempt = Attempt {
-        decision: Decision::unlimited(),
-        each: Few::new(),
-        stubs: Stubs::new(),
-        sleep_until: None,
-    };
     lock_all(&order, Few::new(), &mut |shards| {
         let shards = shards.into_iter().map(|shard| shard as &mut dyn Any).collect();
-        Set { members: &mut members, shards, wakeups: &mut wakeups }.decide(mode, &mut attempt);
+        Set { members: &mut members, shards, wakeups: &mut wakeups }.decide(mode, attempt);
     });
-    attempt.decision = Decision::combine(&attempt.each, |index| members[index].facts.ask.cost);
-    attempt
 }
 
 fn asked_by_twins(members: &[Member<'_>], index: usize) -> u64 {
@@ -215,7 +244,9 @@ impl<'b> Set<'_, 'b> {
         if let Some(waiter) = waiter {
             attempt.sleep_until = self.queue(&mut outlooks, waiter, now);
         }
-        attempt.each.extend(outlooks.iter().map(|outlook| outlook.within(patience)));
+        for (own, outlook) in attempt.each.iter_mut().zip(&outlooks) {
+            *own = outlook.within(patience);
+        }
     }
 
     fn commit(&mut self, outlooks: &[Outlook], mode: Mode<'_>, attempt: &mut Attempt) {
@@ -233,9 +264,9 @@ impl<'b> Set<'_, 'b> {
             let (claim, locked) = self.open(index);
             let (decision, stub) =
                 claim.commit(locked, ask.least.and(share).unwrap_or(ask.cost), ticket);
-            attempt.each.push(decision);
-            if !matches!(mode, Mode::Check { .. }) {
-                attempt.stubs.push(stub);
+            attempt.each[index] = decision;
+            if let Some(kept) = attempt.stubs.as_mut_slice().get_mut(index) {
+                *kept = stub;
             }
         }
     }

@@ -8,7 +8,7 @@ use super::key::{Probe, StoreKey};
 use super::queue::Wakeups;
 use super::shards::Settings;
 use super::slot::{Extras, Slot};
-use crate::{Limiter, Time};
+use crate::{Limiter, Plan, Quota, Time};
 
 /// The order of the fields matters. Only `latest` shares the lock's cache line, which moves between
 /// cores, so a core can be looking the key up while it waits for that line.
@@ -29,8 +29,8 @@ pub(crate) struct Shard<L: Limiter, K> {
     /// A full shard that refuses new keys does not look for room again before this time.
     pub full_until: u64,
     pub resets: u64,
-    /// By the key's hash: the number of its last reset, and when the usage that it wiped would
-    /// have ended. Until then, older charges must not be refunded from newer usage.
+    /// By the key's hash: the number of its last reset, and the time until which a charge from
+    /// before it could still be refunded, out of newer usage.
     pub recent_resets: HashMap<u64, (u64, u64)>,
 }
 
@@ -58,6 +58,25 @@ impl<L: Limiter, K: StoreKey> Shard<L, K> {
     pub fn raise(&mut self, now: Time) -> Time {
         self.latest = self.latest.max(now.steady);
         Time { steady: self.latest, ..now }
+    }
+
+    /// A key for the tuned paths: known, already under `plan`, not paused and not waited on.
+    #[inline(always)]
+    pub fn undisturbed(
+        &mut self,
+        (hash, probe): (u64, &impl Probe<K>),
+        plan: Option<&Plan<L>>,
+    ) -> Option<(&L, &mut L::State)> {
+        let Some(plan) = plan else {
+            let (_, state) = self.plain.find_mut(hash, |entry| probe.matches(&entry.0))?;
+            return Some((&self.limiter, state));
+        };
+        let (_, state, extras) = self.special.find_mut(hash, |entry| probe.matches(&entry.0))?;
+        let limiter = extras
+            .limiter
+            .as_ref()
+            .filter(|_| extras.paused_until == 0 && extras.queue.is_none())?;
+        matches!(plan, Plan::Limited(wanted) if wanted == limiter).then_some((limiter, state))
     }
 
     /// Opens a key for `work`, and afterwards keeps it if there is anything to keep.
@@ -130,9 +149,13 @@ impl<L: Limiter, K: StoreKey> Shard<L, K> {
             let now = slot.now;
             let (limiter, state) = slot.parts();
             let lasts = limiter.nanos_until(&std::mem::take(state), now, 0);
+            // A charge can be refunded for two windows, or while a whole bucket refills.
+            let Quota { limit, period } = limiter.quota();
+            let periods = limiter.capacity().div_ceil(limit.max(1)).max(2);
+            let refundable = lasts.max(periods.saturating_mul(period));
             slot.extras.paused_until = 0;
             slot.rouse();
-            ((lasts > 0).then(|| now.nanos().saturating_add(lasts)), slot.extras.pins())
+            ((lasts > 0).then(|| now.nanos().saturating_add(refundable)), slot.extras.pins())
         });
         let (hash, probe) = key;
         if let Some(until) = wiped_until {

@@ -8,9 +8,10 @@ use super::lock::{Guard, Lock};
 use super::meter::Meter;
 use super::queue::Wakeups;
 use super::shard::Shard;
-use super::slot::{Ask, Slot, Stub, Turn};
+use super::slot::{Ask, Slot, Turn};
+use super::stub::Stub;
 use super::sweep::Schedule;
-use crate::{Clock, Decision, Limiter, Plan, Receipt, Time};
+use crate::{Clock, Decision, Limiter, Plan, Time};
 
 /// Enough that a shard's growth or sweep is a short pause, whatever the number of cores.
 const SHARDS: usize = 256;
@@ -121,27 +122,14 @@ impl<L: Limiter, K: StoreKey> Shards<L, K> {
         shard
     }
 
-    /// The tuned path: checks a key that is known and has nothing special about it.
-    #[inline(always)]
-    fn take_plain(
-        &self,
-        shard: &mut Shard<L, K>,
-        (hash, probe): (u64, &impl Probe<K>),
-        cost: u64,
-    ) -> Option<(Decision, Stub)> {
-        let (_, state) = shard.plain.find_mut(hash, |entry| probe.matches(&entry.0))?;
-        let now = self.settings.clock.time(shard.latest);
-        let decision = shard.limiter.check(state, now, cost);
-        let receipt = Receipt::new(&shard.limiter, state, now, cost);
-        Some((decision, Stub::new(receipt, shard.resets, &decision)))
-    }
-
     /// Takes a whole cost with no plan, and counts the decision.
     #[inline(always)]
     pub(crate) fn check(&self, hash: u64, probe: impl Probe<K>, cost: u64) -> Decision {
         let mut shard = self.lock_now(hash);
-        let decision = match self.take_plain(&mut shard, (hash, &probe), cost) {
-            Some((decision, _)) => {
+        let latest = shard.latest;
+        let decision = match shard.undisturbed((hash, &probe), None) {
+            Some((limiter, state)) => {
+                let decision = limiter.check(state, self.settings.clock.time(latest), cost);
                 drop(shard);
                 decision
             }
@@ -149,6 +137,46 @@ impl<L: Limiter, K: StoreKey> Shards<L, K> {
         };
         self.settings.meter.decided(&decision);
         decision
+    }
+
+    pub(crate) fn peek(&self, probe: &impl Probe<K>, cost: u64) -> Decision {
+        let hash = self.hash(probe);
+        self.with_shard(hash, |shard, now, wakeups| {
+            let now = shard.raise(now);
+            match shard.undisturbed((hash, probe), None) {
+                Some((limiter, state)) => limiter.peek(state, now, cost),
+                None => shard.with_slot(&self.settings, (hash, probe), now, wakeups, |slot| {
+                    slot.preview(None, Ask { cost, least: None }, 0).decision
+                }),
+            }
+        })
+    }
+
+    /// One limit's part in a set's tuned path. `rest` is told whether this limit allows `cost`,
+    /// and says whether the whole set does. `None` leaves the set to the general path.
+    #[inline]
+    pub(crate) fn take_in_set(
+        &self,
+        key: (u64, &impl Probe<K>),
+        plan: Option<&Plan<L>>,
+        cost: u64,
+        (decision, stub): (&mut Decision, Option<&mut Stub>),
+        rest: impl FnOnce(bool) -> Option<bool>,
+    ) -> Option<bool> {
+        // Other shards may be locked, so this can neither sweep nor wait for a lock.
+        let reading =
+            Some(self.settings.clock.nanos()).filter(|now| !self.schedule.is_due(*now))?;
+        let mut shard = self.shard(key.0).lock_if_soon_free()?;
+        let (now, resets) = (shard.raise(self.settings.clock.time(reading)), shard.resets);
+        let (limiter, state) =
+            shard.undisturbed(key, plan).filter(|(limiter, _)| !limiter.queues())?;
+        let passes = rest(limiter.peek(state, now, cost).is_allowed())?;
+        match stub {
+            _ if !passes => *decision = limiter.peek(state, now, cost),
+            None => *decision = limiter.check(state, now, cost),
+            Some(stub) => (*decision, *stub) = Stub::check(limiter, state, now, cost, resets),
+        }
+        Some(passes)
     }
 
     /// As [`check`](Self::check) on a store that has one key, which needs no looking up.
@@ -195,6 +223,24 @@ impl<L: Limiter, K: StoreKey> Shards<L, K> {
         self.take_slowly(shard, (hash, &probe), None, ask, (u64::MAX, Turn::Check)).0
     }
 
+    /// Charges a known key that has room and holds nothing back, and counts the decision.
+    #[inline(always)]
+    pub(crate) fn take_at_once(
+        &self,
+        key: (u64, &impl Probe<K>),
+        plan: Option<&Plan<L>>,
+        cost: u64,
+    ) -> Option<(Decision, Stub)> {
+        let mut shard = self.lock_now(key.0);
+        let (now, resets) = (self.settings.clock.time(shard.latest), shard.resets);
+        let (limiter, state) =
+            shard.undisturbed(key, plan).filter(|(limiter, _)| !limiter.queues())?;
+        let taken = Stub::check(limiter, state, now, cost, resets);
+        drop(shard);
+        taken.0.is_allowed().then(|| self.settings.meter.decided(&taken.0))?;
+        Some(taken)
+    }
+
     /// Decides a request that names this store alone, and charges it if it passes.
     #[inline(always)]
     pub(crate) fn take(
@@ -205,12 +251,12 @@ impl<L: Limiter, K: StoreKey> Shards<L, K> {
         terms @ (patience, _): (u64, Turn),
     ) -> (Decision, Stub) {
         let mut shard = self.lock_now(key.0);
-        if plan.is_none()
-            && ask.least.is_none()
-            && (patience == u64::MAX || !shard.limiter.queues())
-            && let Some(taken) = self.take_plain(&mut shard, key, ask.cost)
+        let (now, resets) = (self.settings.clock.time(shard.latest), shard.resets);
+        if ask.least.is_none()
+            && let Some((limiter, state)) = shard.undisturbed(key, plan)
+            && (patience == u64::MAX || !limiter.queues())
         {
-            return taken;
+            return Stub::check(limiter, state, now, ask.cost, resets);
         }
         self.take_slowly(shard, key, plan, ask, terms)
     }

@@ -2,6 +2,7 @@
 
 use super::outlook::Outlook;
 use super::queue::{Queue, Ticket, Wakeups};
+use super::stub::Stub;
 use crate::decision::Verdict;
 use crate::{Cause, Decision, Limiter, Plan, Receipt, Time};
 
@@ -81,30 +82,6 @@ pub enum Turn {
 impl Turn {
     /// Behind everyone who is waiting already.
     pub(crate) const LAST: Self = Self::Waiting(u64::MAX);
-}
-
-/// What is kept of one limit's charge, to settle it by.
-#[derive(Clone, Copy)]
-pub struct Stub {
-    pub(crate) cost: u64,
-    /// `None` if the key was exempt.
-    pub(crate) receipt: Option<Receipt>,
-    /// How many resets the shard had seen.
-    pub(crate) resets: u64,
-    /// Whether this limit is the one that delays the request.
-    pub(crate) queued: bool,
-}
-
-impl Stub {
-    #[inline(always)]
-    pub(crate) fn new(receipt: Receipt, resets: u64, decision: &Decision) -> Self {
-        Self { cost: receipt.cost(), receipt: Some(receipt), resets, queued: decision.is_queued() }
-    }
-
-    #[inline]
-    pub(crate) fn uncharged(cost: u64) -> Self {
-        Self { cost, receipt: None, resets: 0, queued: false }
-    }
 }
 
 /// One key, opened at one time.
@@ -298,8 +275,7 @@ impl<L: Limiter> Slot<'_, L> {
     pub fn commit(&mut self, cost: u64) -> (Decision, Stub) {
         let (now, resets) = (self.now, self.resets);
         let (limiter, state) = self.parts();
-        let mut decision = limiter.check(state, now, cost);
-        let stub = Stub::new(Receipt::new(limiter, state, now, cost), resets, &decision);
+        let (mut decision, stub) = Stub::check(limiter, state, now, cost, resets);
         if let Some(queue) = &mut self.extras.queue {
             queue.note_change();
             decision = without_owed(decision, queue.owed());

@@ -52,7 +52,7 @@ impl<L: Limiter> Unkeyed<L> {
 
     /// Starts a request that can wait, be settled later or join other limits.
     #[inline]
-    pub fn request(&self) -> Request<Single<'_, L, (), &'static ()>> {
+    pub fn request(&self) -> Request<Single<&Keyed<L, ()>, L, &'static ()>> {
         self.store.request(&())
     }
 

@@ -2,6 +2,8 @@
 
 mod alarm;
 mod blocking;
+#[cfg(feature = "tokio")]
+mod future;
 mod waiter;
 
 #[cfg(any(feature = "redis", feature = "tower"))]
@@ -41,16 +43,13 @@ impl<C: Claims> Request<C> {
     /// ```
     #[cfg(feature = "tokio")]
     #[inline]
-    pub async fn wait(self) -> Result<Charge<C>, Refusal> {
-        let (mut decision, mut stubs) = self.claims.take(self.patience, Turn::LAST);
-        if !decision.is_allowed() || decision.is_queued() {
-            // Boxed, to keep the future small for the calls that find quota ready.
-            let timer = TokioTimer::default();
-            (decision, stubs) =
-                Box::pin(waiter::wait(self.claims.list(), self.patience, (decision, stubs), timer))
-                    .await?;
-        }
-        Ok(Charge { claims: self.claims, decision, stubs })
+    pub fn wait(self) -> impl Future<Output = Result<Charge<C>, Refusal>> + Send {
+        future::Wait::new(self, |request: Self, first| async move {
+            let (claims, patience) = (request.claims, request.patience);
+            let (decision, stubs) =
+                waiter::wait(claims.list(), patience, first, TokioTimer::default()).await?;
+            Ok(Charge { claims, decision, stubs })
+        })
     }
 
     /// As `wait`, but blocks the thread. It needs no runtime, and should not be called inside one.
@@ -61,11 +60,21 @@ impl<C: Claims> Request<C> {
     /// too many waiters. Later, if a pause, a debt or a new limiter makes it so.
     #[inline]
     pub fn wait_blocking(self) -> Result<Charge<C>, Refusal> {
-        let (mut decision, mut stubs) = self.claims.take(self.patience, Turn::LAST);
-        if !decision.is_allowed() || decision.is_queued() {
-            (decision, stubs) =
-                blocking::wait(self.claims.list(), self.patience, (decision, stubs))?;
+        self.go_or(|request, first| {
+            let (claims, patience) = (request.claims, request.patience);
+            let (decision, stubs) = blocking::wait(claims.list(), patience, first)?;
+            Ok(Charge { claims, decision, stubs })
+        })
+        .map_or_else(|waited| waited, Ok)
+    }
+
+    /// The charge, if the request can go at once. Otherwise what `wait` makes of the first try.
+    #[inline(always)]
+    fn go_or<W>(self, wait: impl FnOnce(Self, waiter::Taken) -> W) -> Result<Charge<C>, W> {
+        let (decision, stubs) = self.claims.take(self.patience, Turn::LAST);
+        if decision.is_allowed() && !decision.is_queued() {
+            return Ok(Charge { claims: self.claims, decision, stubs });
         }
-        Ok(Charge { claims: self.claims, decision, stubs })
+        Err(wait(self, (decision, stubs)))
     }
 }

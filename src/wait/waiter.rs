@@ -30,11 +30,7 @@ pub(super) async fn wait(
     first: Taken,
     timer: impl Timer,
 ) -> Result<Taken, Refusal> {
-    let (mut decision, mut stubs) = first;
-    if !decision.is_allowed() {
-        // A single limit leaves a stub even when it denies, and a drop would refund it.
-        stubs.clear();
-    }
+    let (mut decision, stubs) = first;
     let deadline = claims[0].clock().now().nanos().saturating_add(patience);
     let alarm = Alarm::new(timer);
     let mut place = Place { claims, number: next_number(), deadline, queued: false, stubs, alarm };
@@ -75,7 +71,7 @@ impl<T: Timer> Place<'_, T> {
     }
 
     fn poll_delay(&mut self, decision: &Decision, cx: &mut Context<'_>) -> Poll<()> {
-        let charged = self.claims.iter().zip(&self.stubs);
+        let charged = self.claims.iter().zip(&*self.stubs);
         let mut receipts = charged
             .filter_map(|(claim, stub)| Some((claim, stub.receipt.filter(|_| stub.queued)?)));
         let Some((claim, receipt)) = receipts.next() else { return Poll::Ready(()) };
@@ -89,8 +85,8 @@ impl<T: Timer> Place<'_, T> {
 
 impl<T> Place<'_, T> {
     fn refund(&mut self) {
-        for (claim, stub) in self.claims.iter().zip(self.stubs.drain(..)) {
-            claim.settle(&stub, 0);
+        for (claim, stub) in self.claims.iter().zip(&*std::mem::take(&mut self.stubs)) {
+            claim.settle(stub, 0);
         }
     }
 }
