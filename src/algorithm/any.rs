@@ -121,6 +121,7 @@ impl Limiter for AnyLimiter {
         each!(self, &mut state, |limiter, state| limiter.charge(state, now, cost));
     }
 
+    #[inline]
     fn is_idle(&self, state: &AnyState, now: Time) -> bool {
         each!(self, &state, |limiter, state| limiter.is_idle(state, now))
     }

@@ -32,11 +32,13 @@ pub struct LogState {
     /// The running total before the first entry.
     base: u64,
     debt: u64,
-    /// A copy of the first entry's time, so that most calls touch one end of the log only.
+    /// Copies of the first entry's time and of the last entry, so that most calls need not read
+    /// the entries, which lie in another cache line.
     oldest: u64,
+    newest: Entry,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 struct Entry {
     at: u64,
     /// The units logged up to and including this entry, wrapping. It makes a wait a binary search.
@@ -53,22 +55,22 @@ impl LogState {
 
     #[inline(always)]
     fn logged(&self) -> u64 {
-        self.units_in(self.entries.len())
+        self.newest.total.wrapping_sub(self.base)
     }
 
     #[inline(always)]
     fn push(&mut self, at: u64, units: u64) {
-        match self.entries.back_mut() {
-            _ if units == 0 => {}
-            Some(last) if last.at >= at => last.total = last.total.wrapping_add(units),
-            Some(&mut Entry { total, .. }) => {
-                self.entries.push_back(Entry { at, total: total.wrapping_add(units) });
-            }
-            None => {
-                self.entries.push_back(Entry { at, total: self.base.wrapping_add(units) });
-                self.oldest = at;
-            }
+        if units == 0 {
+            return;
         }
+        self.newest.total = self.newest.total.wrapping_add(units);
+        match self.entries.back_mut() {
+            Some(last) if self.newest.at >= at => return *last = self.newest,
+            Some(_) => {}
+            None => self.oldest = at,
+        }
+        self.newest.at = at;
+        self.entries.push_back(self.newest);
     }
 
     /// Logs what fits under `limit`, and keeps the rest as debt.
@@ -85,9 +87,9 @@ impl LogState {
         self.record(limit, at, debt);
     }
 
-    #[inline(always)]
-    fn note_oldest(&mut self) {
+    fn note_ends(&mut self) {
         self.oldest = self.entries.front().map_or(0, |first| first.at);
+        self.newest = self.entries.back().copied().unwrap_or(Entry { at: 0, total: self.base });
     }
 }
 
@@ -122,6 +124,7 @@ impl SlidingLog {
             if laps > 0 {
                 log.entries.iter_mut().for_each(|entry| entry.at += laps * period);
                 log.debt -= laps * limit;
+                log.note_ends();
             }
         }
         while let Some(&Entry { at, total }) = log.entries.front()
@@ -133,7 +136,7 @@ impl SlidingLog {
                 log.record_debt(limit, at + period);
             }
         }
-        log.note_oldest();
+        log.note_ends();
         if log.entries.capacity() > 4 * log.entries.len().max(4) {
             log.entries.shrink_to(2 * log.entries.len());
         }
@@ -161,6 +164,11 @@ impl Limiter for SlidingLog {
         (log.logged() + log.debt).saturating_sub(freed)
     }
 
+    #[inline]
+    fn is_idle(&self, log: &LogState, now: Time) -> bool {
+        self.nanos_until(log, now, 0) == 0 && (log.debt == 0 || self.0.limit > 0)
+    }
+
     #[inline(always)]
     fn nanos_until(&self, log: &LogState, now: Time, used: u64) -> u64 {
         let Quota { limit, period } = self.0;
@@ -171,7 +179,7 @@ impl Limiter for SlidingLog {
             if unit < limit { (0, unit) } else { (unit / limit.max(1), unit % limit.max(1)) };
         let entry = match unit {
             0 => None,
-            _ if unit + 1 == logged => log.entries.back(),
+            _ if unit + 1 == logged => Some(&log.newest),
             _ => log
                 .entries
                 .get(log.entries.partition_point(|e| e.total.wrapping_sub(log.base) <= unit)),
@@ -204,8 +212,8 @@ impl Limiter for SlidingLog {
         }
         if units >= held {
             log.entries.remove(index);
-            log.note_oldest();
         }
+        log.note_ends();
         log.record_debt(self.0.limit, now.nanos());
     }
 
@@ -226,6 +234,7 @@ impl Limiter for SlidingLog {
             } else if let Some(last) = log.entries.back_mut() {
                 last.total = last.total.wrapping_sub(excess);
             }
+            log.note_ends();
         }
         log.record_debt(limit, now.nanos());
     }

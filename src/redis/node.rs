@@ -19,7 +19,7 @@ use crate::Clock;
 /// Calls beyond this many are decided by the outage policy.
 const QUEUE: usize = 32_768;
 /// Groups in one script call: few enough that other clients wait well under a millisecond.
-const BATCH: usize = 96;
+const BATCH: usize = 64;
 /// With more than one batch under way, the server works while the client does.
 const BATCHES_IN_FLIGHT: usize = 4;
 /// An idle connection is tested this often, so that no request is the one to find it dead.

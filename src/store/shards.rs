@@ -19,7 +19,7 @@ const SHARDS: usize = 256;
 const FEWEST_KEYS_PER_SHARD: usize = 1024;
 /// Under a high cap there are more.
 const MOST_KEYS_PER_SHARD: usize = 16_384;
-const MOST_SHARDS: usize = 4096;
+const MOST_SHARDS: usize = 1024;
 
 /// What all shards of a store share.
 pub(crate) struct Settings {

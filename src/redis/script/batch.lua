@@ -36,7 +36,7 @@ while index <= count do
   -- The tuned path, with no table for the state: a plain check of a key that is new, or is under
   -- this very limiter and not paused.
   if verb == 1 and code ~= SLIDING_LOG and not (states and states[name]) then
-    local raw, is_bucket = fetch(index), code >= TOKEN_BUCKET
+    local raw, is_bucket = written[name] or stored and stored[index] or fetch(index), code >= TOKEN_BUCKET
     local version, its_code, its_limit, its_period, born, at, paused, a, b, c, expires
     if #raw == 74 then
       version, its_code, its_limit, its_period, born, at, paused, a, b, c, expires = decode(WITH_EXPIRY, raw)
