@@ -31,7 +31,7 @@ pub(crate) struct Shard<L: Limiter, K> {
     pub resets: u64,
     /// By the key's hash: the number of its last reset, and the time until which a charge from
     /// before it could still be refunded, out of newer usage.
-    pub recent_resets: HashMap<u64, (u64, u64)>,
+    pub recent_resets: HashMap<u64, (u64, u64), ahash::RandomState>,
 }
 
 impl<L: Limiter, K: StoreKey> Shard<L, K> {
@@ -46,7 +46,7 @@ impl<L: Limiter, K: StoreKey> Shard<L, K> {
             pinned: 0,
             full_until: 0,
             resets: 0,
-            recent_resets: HashMap::new(),
+            recent_resets: HashMap::default(),
         }
     }
 

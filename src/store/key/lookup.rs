@@ -3,7 +3,7 @@ use std::hash::{Hash, Hasher};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use super::Key;
-use super::view::{Buffer, EXACT_PARTS, INTEGER, Inline, View};
+use super::view::{Buffer, EXACT_PARTS, INTEGER, Inline, LONG_PARTS, View};
 
 /// What a store with keys of type `K` can be asked about, without allocating.
 ///
@@ -134,16 +134,13 @@ pub enum Joined {
 }
 
 impl Joined {
-    #[inline]
-    fn new(parts: &[View<'_>]) -> Self {
-        let mut buffer = Buffer::new();
-        parts.iter().for_each(|part| part.append_to(&mut buffer));
-        match View::of_parts(&buffer) {
+    #[inline(always)]
+    fn new<const N: usize>(parts: [View<'_>; N]) -> Self {
+        let buffer = Buffer::of(parts);
+        match View::of_parts(buffer.as_ref()) {
             View::Inline(inline) => Self::Inline(inline),
-            View::Long { .. } => {
-                let mut bytes = [0; EXACT_PARTS];
-                bytes[..buffer.len()].copy_from_slice(&buffer);
-                Self::Long { len: buffer.len() as u8, bytes }
+            View::Long { bytes, .. } => {
+                Self::Long { len: bytes.len() as u8, bytes: buffer.start() }
             }
         }
     }
@@ -152,7 +149,9 @@ impl Joined {
     fn view(&self) -> View<'_> {
         match self {
             Self::Inline(inline) => View::Inline(*inline),
-            Self::Long { len, bytes } => View::of_parts(&bytes[..usize::from(*len)]),
+            Self::Long { len, bytes } => {
+                View::Long { kind: LONG_PARTS, bytes: &bytes[..usize::from(*len)] }
+            }
         }
     }
 }
@@ -182,7 +181,7 @@ macro_rules! tuples {
 
             #[inline]
             fn probe(&self) -> Joined {
-                Joined::new(&[$(self.$index.view()),*])
+                Joined::new([$(self.$index.view()),*])
             }
         }
     )*};

@@ -68,9 +68,7 @@ impl Key {
     /// Bytes that no other key has. Names in Redis derive from them, so they must not change.
     #[cfg(feature = "redis")]
     pub(crate) fn canonical(&self) -> view::Buffer {
-        let mut buffer = view::Buffer::new();
-        self.view().append_to(&mut buffer);
-        buffer
+        view::Buffer::of([self.view()])
     }
 }
 

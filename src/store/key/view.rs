@@ -4,7 +4,6 @@ use std::hash::{Hash, Hasher};
 use std::num::NonZeroU64;
 
 use sha2::{Digest, Sha256};
-use smallvec::SmallVec;
 
 use super::{Key, Probe, Repr};
 
@@ -20,14 +19,17 @@ pub(super) const IPV4: u8 = 0xF2;
 pub(super) const IPV6: u8 = 0xF3;
 pub(super) const INTEGER: u8 = 0xF4;
 const LONG_BYTES: u8 = 0xF5;
-const LONG_PARTS: u8 = 0xF6;
+pub(super) const LONG_PARTS: u8 = 0xF6;
 
 const EXACT_BYTES: usize = 64;
 /// 64 bytes, and two more for the kind and length of each of four parts.
 pub(super) const EXACT_PARTS: usize = EXACT_BYTES + 4 * 2;
 
-/// Holds any four parts without allocating.
-pub type Buffer = SmallVec<[u8; 512]>;
+/// Up to four parts, joined.
+pub struct Buffer {
+    bytes: [u8; 4 * (2 + EXACT_PARTS)],
+    len: usize,
+}
 
 /// 24 bytes as little-endian words. The last is never zero, which leaves a niche for long keys.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -91,7 +93,7 @@ impl<'a> View<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn of_parts(bytes: &'a [u8]) -> Self {
         match bytes.len() {
             len @ ..24 => Self::Inline(Inline::packed(PARTS + len as u8, bytes)),
@@ -99,26 +101,48 @@ impl<'a> View<'a> {
             _ => Self::Inline(Inline::digest(PARTS_DIGEST, bytes)),
         }
     }
+}
 
-    /// Appends the kind, the length and the bytes, so that parts cannot run into each other.
-    #[inline]
-    pub(super) fn append_to(self, buffer: &mut Buffer) {
-        let mut append = |kind: u8, bytes: &[u8]| {
-            buffer.extend_from_slice(&[kind, bytes.len() as u8]);
-            buffer.extend_from_slice(bytes);
-        };
-        match self {
-            Self::Long { kind, bytes } => append(kind, bytes),
-            Self::Inline(Inline(first, second, last)) => {
-                let words = [first, second, last.get() << 8 >> 8];
-                let top = words.iter().rposition(|word| *word != 0).unwrap_or(0);
-                let unpadded = 8 * top + 8 - words[top].leading_zeros() as usize / 8;
-                append(
-                    (last.get() >> 56) as u8,
-                    &words.map(u64::to_le_bytes).as_flattened()[..unpadded],
-                );
-            }
+impl Buffer {
+    /// The kind, the length and the bytes of each part, so that parts cannot run into each other.
+    #[inline(always)]
+    pub(super) fn of<const N: usize>(parts: [View<'_>; N]) -> Self {
+        let mut buffer = Self { bytes: [0; _], len: 0 };
+        for part in parts {
+            let (head, room) = buffer.bytes[buffer.len..].split_at_mut(2);
+            let (kind, len) = match part {
+                View::Long { kind, bytes } => {
+                    room[..bytes.len()].copy_from_slice(bytes);
+                    (kind, bytes.len())
+                }
+                View::Inline(Inline(first, second, last)) => {
+                    // Copied whole, which is quicker; the next part overwrites the padding.
+                    let words = [first, second, last.get() << 8 >> 8];
+                    room[..24].copy_from_slice(words.map(u64::to_le_bytes).as_flattened());
+                    let top = words.iter().rposition(|word| *word != 0).unwrap_or(0);
+                    (
+                        (last.get() >> 56) as u8,
+                        8 * top + 8 - words[top].leading_zeros() as usize / 8,
+                    )
+                }
+            };
+            head.copy_from_slice(&[kind, len as u8]);
+            buffer.len += 2 + len;
         }
+        buffer
+    }
+
+    /// The first bytes, as many as a key that is compared exactly can have.
+    #[inline(always)]
+    pub(super) fn start(&self) -> [u8; EXACT_PARTS] {
+        std::array::from_fn(|index| self.bytes[index])
+    }
+}
+
+impl AsRef<[u8]> for Buffer {
+    #[inline(always)]
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes[..self.len]
     }
 }
 
