@@ -25,8 +25,8 @@ for at = 1, #ARGV[2], 25 do
   limiters[#limiters + 1] = { FORMAT, code, limit, period, 0, 0, 0, 0, 0, capacity }
 end
 
--- A log can be long, so only its header is fetched.
-local stored = has_log == 0 and #KEYS > 0 and call('MGET', unpack(KEYS))
+-- A log can be long, so only its header is fetched. `unpack` stops near 8,000 values.
+local stored = has_log == 0 and #KEYS > 0 and #KEYS < 4096 and call('MGET', unpack(KEYS))
 local states, changed = {}, {}
 
 local function advance(s, now)
