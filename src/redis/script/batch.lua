@@ -27,7 +27,7 @@ end
 
 -- A log can be long, so only its header is fetched. `unpack` stops near 8,000 values.
 local stored = has_log == 0 and #KEYS > 0 and #KEYS < 4096 and call('MGET', unpack(KEYS))
-local states, changed = {}, {}
+local states, changed, deleted = {}, {}, {}
 
 local function advance(s, now)
   local worth_saving = algorithms[s[ALGORITHM]].advance(s, now)
@@ -81,7 +81,12 @@ local function open(index, limiter, switch, scratch)
   local s = states[name]
   if not s then
     local raw = stored and stored[index]
-    if not stored then raw = redis.pcall('GETRANGE', name, '0', '105') end
+    -- While its slot moves, a cluster refuses to read a key that is gone.
+    if deleted[name] then
+      raw = false
+    elseif not stored then
+      raw = redis.pcall('GETRANGE', name, '0', '105')
+    end
     if not raw or raw == '' then
       s = { FORMAT, 0, 0, 0, server_time, clock, 0, 0, 0, 0 }
       restart(s, limiter, name)
@@ -176,7 +181,7 @@ local function adjust(index, verb, limiter, units)
     position = table.remove(paid)
   elseif verb == RESET then
     call('DEL', name)
-    states[name], changed[name], stored = nil, nil, false
+    states[name], changed[name], deleted[name] = nil, nil, true
   end
   local s = open(index, limiter, verb == SYNC)
   if not s or verb == RESET then return s end
