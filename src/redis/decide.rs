@@ -127,7 +127,7 @@ async fn in_redis(
     let mut decided: Few<Decided> = (members.iter().zip(&replies))
         .map(|(member, reply)| {
             if let Some(hybrid) = member.inner.hybrid() {
-                hybrid.learn(member.key, member.own_limiter(), member.limiter, &reply.header);
+                hybrid.learn_from_decision(member, &reply.header);
             }
             let paid = reply
                 .charged

@@ -128,12 +128,27 @@ impl Hybrid {
         }
     }
 
-    /// Takes in the level that Redis reported under `limiter`, in a decision of its own.
+    /// Takes in the level that Redis reported under `limiter`, in reply to an order.
     pub fn learn(&self, key: &Key, own: Option<AnyLimiter>, limiter: AnyLimiter, header: &Header) {
         if let AnyLimiter::TokenBucket(bucket) = limiter {
             self.views.0.with_slot(&key, |slot| {
                 slot.select(plan(own).as_ref());
                 adopt(slot, bucket, header);
+            });
+        }
+    }
+
+    /// As [`learn`](Self::learn), but never lowers the view: a decision's task can read its reply
+    /// after a newer one has been taken in.
+    pub fn learn_from_decision(&self, member: &Member<'_>, header: &Header) {
+        if let AnyLimiter::TokenBucket(bucket) = member.limiter {
+            self.views.0.with_slot(&member.key, |slot| {
+                slot.select(plan(member.own_limiter()).as_ref());
+                let before = slot.state.bucket;
+                adopt(slot, bucket, header);
+                if bucket.mark(&before) > bucket.mark(&slot.state.bucket) {
+                    slot.state.bucket = before;
+                }
             });
         }
     }
