@@ -175,10 +175,13 @@ fn group_with<'a>(
         redis.router().slot(|| redis.key_name(&member.inner.name, member.key))
     };
     let (mut places, mut group): (Few<_>, Few<_>) = (smallvec![first.0], smallvec![first.1]);
+    let mut none_left_out = true;
     rest.retain(|(place, member)| {
         let same_redis =
             member.inner.remote.as_ref().is_some_and(|theirs| theirs.redis.is_same(redis));
+        // A leaky bucket has to stay behind every claim that could still refuse.
         let joins = same_redis
+            && (none_left_out || !member.limiter.queues())
             && member.inner.is_central()
             && member.limiter.capacity() > 0
             && slot(member) == slot(&first.1);
@@ -186,6 +189,7 @@ fn group_with<'a>(
             places.push(*place);
             group.push(*member);
         }
+        none_left_out &= joins;
         !joins
     });
     (places, group)
