@@ -116,13 +116,19 @@ async fn in_redis(
     };
     let group: Group = members.iter().map(operation).collect();
     let Ok(replies) = remote.redis.router().call(group, deadline).await else {
-        let by_policy = |member: &Member<'_>| {
-            let decided =
-                without_redis(member.inner.remote.as_ref().unwrap_or(remote), member, taking);
+        let by_policy = |(place, member): (usize, &Member<'_>)| {
+            // What a twin has been charged no longer needs room beside it.
+            let is_twin = |earlier: &Member<'_>| {
+                earlier.inner.name == member.inner.name && earlier.key == member.key
+            };
+            let twins =
+                if taking && members[..place].iter().any(is_twin) { 0 } else { member.twins };
+            let remote = member.inner.remote.as_ref().unwrap_or(remote);
+            let decided = without_redis(remote, &Member { twins, ..*member }, taking);
             taking &= decided.0.is_allowed();
             decided
         };
-        return members.iter().map(by_policy).collect();
+        return members.iter().enumerate().map(by_policy).collect();
     };
     let mut decided: Few<Decided> = (members.iter().zip(&replies))
         .map(|(member, reply)| {
