@@ -62,15 +62,18 @@ impl SharedCharge {
     /// Refunds without being awaited, for a caller that is being dropped.
     pub(crate) fn refund_in_background(self) {
         for (claim, paid) in self.claims.into_iter().zip(self.paid) {
-            if settle_in_process(&claim, &paid, 0) {
-                drop(settle_as_task(&claim, paid, 0));
+            if settle_in_process(&claim, &paid, 0, ANY_WAITER) {
+                drop(settle_as_task(&claim, paid, 0, ANY_WAITER));
             }
         }
     }
 }
 
+/// Rouses a first waiter of any number.
+const ANY_WAITER: u64 = 0;
+
 /// True if Redis has to be told too.
-fn settle_in_process(claim: &Claim, paid: &Paid, actual: u64) -> bool {
+fn settle_in_process(claim: &Claim, paid: &Paid, actual: u64, rouse_from: u64) -> bool {
     let (inner, key, own) = (&claim.shared.0, &claim.key, paid.own_limiter);
     if actual == paid.cost {
         return false;
@@ -86,11 +89,11 @@ fn settle_in_process(claim: &Claim, paid: &Paid, actual: u64) -> bool {
     if let (Some(hybrid), Some(stub)) = (inner.hybrid(), &paid.hybrid) {
         hybrid.settle(key, own, stub, actual);
     }
-    inner.lines.rouse(key);
+    inner.lines.rouse_from(key, rouse_from);
     paid.central.is_some()
 }
 
-async fn settle_in_redis(claim: &Claim, paid: Paid, actual: u64) {
+async fn settle_in_redis(claim: &Claim, paid: Paid, actual: u64, rouse_from: u64) {
     let Some(header) = paid.central else { return };
     // A failure has been logged as an outage, and must not be made up for by sending again.
     _ = claim
@@ -98,25 +101,40 @@ async fn settle_in_redis(claim: &Claim, paid: Paid, actual: u64) {
         .0
         .order(&claim.key, paid.own_limiter, Verb::Settle { paid: header, cost: paid.cost, actual })
         .await;
-    claim.shared.0.lines.rouse(&claim.key);
+    claim.shared.0.lines.rouse_from(&claim.key, rouse_from);
 }
 
-fn settle_as_task(claim: &Claim, paid: Paid, actual: u64) -> Option<tokio::task::JoinHandle<()>> {
+fn settle_as_task(
+    claim: &Claim,
+    paid: Paid,
+    actual: u64,
+    rouse_from: u64,
+) -> Option<tokio::task::JoinHandle<()>> {
     let runtime = claim.shared.0.remote.as_ref()?.redis.runtime();
     let claim = claim.clone();
-    Some(runtime.spawn(async move { settle_in_redis(&claim, paid, actual).await }))
+    Some(runtime.spawn(async move { settle_in_redis(&claim, paid, actual, rouse_from).await }))
 }
 
 async fn settle(claim: &Claim, paid: Paid, actual: u64) {
-    if settle_in_process(claim, &paid, actual) {
-        settle_in_redis(claim, paid, actual).await;
+    if settle_in_process(claim, &paid, actual, ANY_WAITER) {
+        settle_in_redis(claim, paid, actual, ANY_WAITER).await;
     }
 }
 
 /// Settles as part of a decision, which waits for it until `deadline` and no longer.
-pub(super) async fn settle_by(claim: &Claim, paid: Paid, actual: u64, deadline: Option<Instant>) {
-    if settle_in_process(claim, &paid, actual)
-        && let (Some(task), Some(deadline)) = (settle_as_task(claim, paid, actual), deadline)
+///
+/// `number` is the request's place among waiters. Only a later one is roused: the charge left
+/// earlier ones their part, and a waiter that roused itself would never rest.
+pub(super) async fn settle_by(
+    claim: &Claim,
+    paid: Paid,
+    actual: u64,
+    number: u64,
+    deadline: Option<Instant>,
+) {
+    let later = number.saturating_add(1);
+    if settle_in_process(claim, &paid, actual, later)
+        && let (Some(task), Some(deadline)) = (settle_as_task(claim, paid, actual, later), deadline)
     {
         _ = tokio::time::timeout_at(deadline, task).await;
     }

@@ -252,7 +252,7 @@ pub(super) async fn attempt(claims: &[Claim], take: bool, patience: u64, number:
         let keep =
             if !taking { 0 } else { claim.ask.least.map_or(paid.cost, |_| paid.cost.min(partial)) };
         if keep < paid.cost {
-            charge::settle_by(claim, *paid, keep, deadline).await;
+            charge::settle_by(claim, *paid, keep, number, deadline).await;
             let back = paid.cost - keep;
             *decision = decision
                 .revised(decision.verdict(), |s| s.remaining = s.remaining.saturating_add(back));

@@ -26,6 +26,10 @@ struct Line {
 }
 
 impl Line {
+    fn has_waiter_before(&self, number: u64) -> bool {
+        self.waiters.range(..number).next().is_some()
+    }
+
     fn ring_first(&self) {
         self.waiters.values().take(1).for_each(|(_, bell)| bell.notify_one());
     }
@@ -78,7 +82,7 @@ impl Lines {
         let emptied = self.lines.remove_if_mut(key, |_, line| {
             if let Some((need, _)) = line.waiters.remove(&number) {
                 line.owed -= u128::from(need);
-                if line.waiters.range(..number).next().is_none() {
+                if !line.has_waiter_before(number) {
                     line.ring_first();
                 }
             }
@@ -90,6 +94,15 @@ impl Lines {
     /// Has a key's first waiter look again.
     pub fn rouse(&self, key: &Key) {
         self.with_line(key, Line::ring_first);
+    }
+
+    /// As [`rouse`](Self::rouse), unless the first waiter came before number `from`.
+    pub fn rouse_from(&self, key: &Key, from: u64) {
+        self.with_line(key, |line| {
+            if !line.has_waiter_before(from) {
+                line.ring_first();
+            }
+        });
     }
 
     pub fn rouse_all(&self) {
