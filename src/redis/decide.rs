@@ -23,6 +23,8 @@ const OUTAGE_RETRY: u64 = 1_000_000_000;
 pub(super) struct Attempt {
     pub decision: Decision,
     pub each: Few<Decision>,
+    /// What each claim had to leave for earlier waiters.
+    pub owed: Few<u64>,
     /// Empty unless the request was charged.
     pub paid: Few<Paid>,
 }
@@ -203,6 +205,8 @@ fn group_with<'a>(
 
 pub(super) async fn attempt(claims: &[Claim], take: bool, patience: u64, number: u64) -> Attempt {
     let mut rest = members(claims, patience, number);
+    let mut owed: Few<u64> = smallvec![0; claims.len()];
+    rest.iter().for_each(|(place, member)| owed[*place] = member.owed);
     let exempt = |claim: &Claim| {
         (Decision::unlimited(), Some(Paid { cost: claim.ask.cost, ..Paid::default() }))
     };
@@ -262,5 +266,5 @@ pub(super) async fn attempt(claims: &[Claim], take: bool, patience: u64, number:
     let each: Few<Decision> = decided.iter().map(|(decision, _)| *decision).collect();
     let paid =
         decided.iter().filter(|_| taking).map(|(_, paid)| paid.unwrap_or_default()).collect();
-    Attempt { decision: Decision::combine(&each, |place| claims[place].ask.cost), each, paid }
+    Attempt { decision: Decision::combine(&each, |place| claims[place].ask.cost), each, owed, paid }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use dashmap::DashMap;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, oneshot};
 
 use crate::Key;
 use crate::time::saturate;
@@ -23,11 +23,33 @@ struct Line {
     /// By number: what each waiter needs, and its bell.
     waiters: BTreeMap<u64, (u64, Arc<Notify>)>,
     owed: u128,
+    /// The waiters with an attempt under way. One that has been charged already still counts in
+    /// `owed`. Each may have asked to hear when it is the earliest of them.
+    asking: BTreeMap<u64, Option<oneshot::Sender<()>>>,
 }
 
 impl Line {
     fn has_waiter_before(&self, number: u64) -> bool {
         self.waiters.range(..number).next().is_some()
+    }
+
+    fn stop_asking(&mut self, number: u64) {
+        self.asking.remove(&number);
+        if let Some(earliest) = self.asking.values_mut().next().and_then(Option::take) {
+            _ = earliest.send(());
+        }
+    }
+
+    /// Counts from both ends at once, since waiters mostly ask from near one of them.
+    fn owed_before(&self, number: u64) -> u128 {
+        let (mut ahead, mut behind) = (0, 0);
+        let mut rest = self.waiters.range(number..);
+        for (_, (need, _)) in self.waiters.range(..number) {
+            let Some((_, (later_need, _))) = rest.next() else { return self.owed - behind };
+            ahead += u128::from(*need);
+            behind += u128::from(*later_need);
+        }
+        ahead
     }
 
     fn ring_first(&self) {
@@ -48,18 +70,35 @@ impl Lines {
     /// The units that the waiters before `number` need.
     #[inline]
     pub fn owed_before(&self, key: &Key, number: u64) -> u64 {
-        let sum = |waiters: std::collections::btree_map::Range<'_, u64, (u64, _)>| -> u128 {
-            waiters.map(|(_, (need, _))| u128::from(*need)).sum()
-        };
-        // Waiters mostly ask from one end of the line or the other.
-        let owed = self.with_line(key, |line| match line.waiters.range(..number).next() {
-            None => 0,
-            Some(_) => line.owed - sum(line.waiters.range(number..)),
-        });
-        owed.map_or(0, saturate)
+        self.with_line(key, |line| line.owed_before(number)).map_or(0, saturate)
     }
 
-    /// Adds a waiter, or renews it. False if the line is full.
+    pub fn has_waiter_before(&self, key: &Key, number: u64) -> bool {
+        self.with_line(key, |line| line.has_waiter_before(number)).unwrap_or(false)
+    }
+
+    /// Records that a waiter's attempt is over, and charged nothing.
+    pub fn rest(&self, key: &Key, number: u64) {
+        if let Some(mut line) = self.lines.get_mut(key) {
+            line.stop_asking(number);
+        }
+    }
+
+    /// Ends when no waiter before `number`, which is asking itself, has an attempt under way.
+    pub async fn earlier_answered(&self, key: &Key, number: u64) {
+        let listen = || {
+            let mut line = self.lines.get_mut(key)?;
+            line.asking.range(..number).next()?;
+            let (tell, told) = oneshot::channel();
+            *line.asking.get_mut(&number)? = Some(tell);
+            Some(told)
+        };
+        while let Some(told) = listen() {
+            _ = told.await;
+        }
+    }
+
+    /// Adds or renews a waiter, as one that is asking. False if the line is full.
     pub fn join(&self, key: &Key, number: u64, need: u64, bell: &Arc<Notify>) -> bool {
         if self.max_waiters == 0 {
             return false;
@@ -73,6 +112,7 @@ impl Lines {
             let before =
                 line.waiters.insert(number, (need, bell.clone())).map_or(0, |(need, _)| need);
             line.owed = line.owed + u128::from(need) - u128::from(before);
+            line.asking.insert(number, None);
         }
         has_room
     }
@@ -82,6 +122,7 @@ impl Lines {
         let emptied = self.lines.remove_if_mut(key, |_, line| {
             if let Some((need, _)) = line.waiters.remove(&number) {
                 line.owed -= u128::from(need);
+                line.stop_asking(number);
                 if !line.has_waiter_before(number) {
                     line.ring_first();
                 }

@@ -107,7 +107,7 @@ impl SharedRequest {
     /// Each limit's own decision and, if `take` is set and all allow it, the charge.
     #[cfg(feature = "tower")]
     pub(crate) async fn decide_each(self, take: bool) -> (Few<Decision>, Option<SharedCharge>) {
-        let Attempt { decision, each, paid } = self.attempt(take).await;
+        let Attempt { decision, each, paid, .. } = self.attempt(take).await;
         (
             each,
             (take && decision.is_allowed()).then(|| SharedCharge {

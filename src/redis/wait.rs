@@ -65,9 +65,9 @@ async fn is_paused(claims: &[Claim]) -> bool {
 
 impl Waiter<'_> {
     async fn take_turn(mut self, clock: &Clock, deadline: u64) -> Attempt {
-        // In line before the first round trip, so that nothing overtakes it meanwhile.
-        _ = self.hold(1);
         loop {
+            // In line before the first round trip, so that nothing overtakes it meanwhile.
+            _ = self.hold(self.held.max(1));
             let started = clock.now().nanos();
             let patience =
                 if deadline == u64::MAX { deadline } else { deadline.saturating_sub(started) };
@@ -75,7 +75,10 @@ impl Waiter<'_> {
             let Some(blocked) = attempt.each.iter().position(|own| !own.is_allowed()) else {
                 return attempt;
             };
-            if attempt.each.iter().any(|own| is_hopeless(own, patience)) {
+            if let Some(place) = attempt.each.iter().position(|own| is_hopeless(own, patience)) {
+                if self.was_misjudged(&attempt, place).await {
+                    continue;
+                }
                 return attempt;
             }
             if let Err(full) = self.hold(blocked + 1) {
@@ -86,13 +89,18 @@ impl Waiter<'_> {
                 return attempt;
             }
 
+            for Claim { shared, key, .. } in &self.claims[..self.held] {
+                shared.0.lines.rest(key, self.number);
+            }
+
             let (Claim { shared, key, .. }, blocking) =
                 (&self.claims[blocked], attempt.each[blocked]);
-            let wait = match (shared.0.lines.owed_before(key, self.number), blocking.cause()) {
-                (1.., _) => u64::MAX,
+            let wait = match (shared.0.lines.has_waiter_before(key, self.number), blocking.cause())
+            {
+                (true, _) => u64::MAX,
                 // Those ahead left while the answer was on its way.
-                (0, Some(Cause::Waiters)) => 0,
-                (0, _) => nanos(blocking.wait()),
+                (false, Some(Cause::Waiters)) => 0,
+                (false, _) => nanos(blocking.wait()),
             };
             // A manual clock is the server's too, and may have moved since the server read it.
             let from = if clock.as_manual().is_some() { started } else { clock.now().nanos() };
@@ -101,6 +109,17 @@ impl Waiter<'_> {
                 () = sleep_until(clock, from.saturating_add(wait).min(deadline)) => {}
             }
         }
+    }
+
+    /// Whether a claim was refused for the sake of earlier waiters that need nothing any more:
+    /// they were refused themselves, or had been charged already and so counted twice.
+    async fn was_misjudged(&mut self, attempt: &Attempt, place: usize) -> bool {
+        if attempt.each[place].cause() != Some(Cause::Waiters) || self.hold(place + 1).is_err() {
+            return false;
+        }
+        let Claim { shared, key, .. } = &self.claims[place];
+        shared.0.lines.earlier_answered(key, self.number).await;
+        shared.0.lines.owed_before(key, self.number) < attempt.owed[place]
     }
 
     /// Stands in the first `count` lines and no others, or says which of them is full.
