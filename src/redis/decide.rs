@@ -18,7 +18,7 @@ pub(super) type Few<T> = SmallVec<[T; 2]>;
 type Decided = (Decision, Option<Paid>);
 
 /// What a client is told to wait during an outage, in nanoseconds.
-const OUTAGE_RETRY: u64 = 1_000_000_000;
+pub(super) const OUTAGE_RETRY: u64 = 1_000_000_000;
 
 pub(super) struct Attempt {
     pub decision: Decision,

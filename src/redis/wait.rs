@@ -7,7 +7,7 @@ use tokio::sync::Notify;
 
 use super::SharedCharge;
 use super::claim::Claim;
-use super::decide::{Attempt, Few, attempt};
+use super::decide::{Attempt, Few, OUTAGE_RETRY, attempt};
 use crate::decision::Verdict;
 use crate::time::nanos;
 use crate::wait::{Alarm, TokioTimer, next_number};
@@ -100,6 +100,8 @@ impl Waiter<'_> {
                 (true, _) => u64::MAX,
                 // Those ahead left while the answer was on its way.
                 (false, Some(Cause::Waiters)) => 0,
+                // Redis may be back, with quota, long before the share has any.
+                (false, _) if blocking.is_degraded() => nanos(blocking.wait()).min(OUTAGE_RETRY),
                 (false, _) => nanos(blocking.wait()),
             };
             // A manual clock is the server's too, and may have moved since the server read it.
