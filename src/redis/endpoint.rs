@@ -90,7 +90,9 @@ impl Target {
         }
 
         let (authority, tail) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
-        if tail.contains('@') && !tail.contains("sentinel_") {
+        // Only a sentinel's login may hold an @ here. Any other ends a password that was cut short.
+        let (path, query) = tail.split_once('?').unwrap_or((tail, ""));
+        if path.contains('@') || mode != "sentinel" && query.contains('@') {
             return Err(Error::config(
                 "a password in the URL must have its / ? and # percent-encoded",
             ));
@@ -102,7 +104,6 @@ impl Target {
             return Ok(Self { seeds: seeds.collect::<Result<_, _>>()?, master: None });
         }
 
-        let (path, query) = tail.split_once('?').unwrap_or((tail, ""));
         let path = path.trim_start_matches('/');
         let (name, database) = path.split_once('/').unwrap_or((path, ""));
         if name.is_empty() {
@@ -110,9 +111,7 @@ impl Target {
                 "a Sentinel URL names its master: redis+sentinel://HOST:PORT/MASTER",
             ));
         }
-        let option = |name| query.split('&').find_map(|pair| pair.strip_prefix(name)).unwrap_or("");
-        let sentinel_login =
-            format!("{}:{}@", option("sentinel_username="), option("sentinel_password="));
+        let sentinel_login = sentinel_login(query)?;
         let seeds = hosts.map(|host| {
             let has_port = host.rsplit_once(':').is_some_and(|(_, port)| !port.ends_with(']'));
             endpoint(format!(
@@ -125,6 +124,25 @@ impl Target {
     }
 }
 
+/// The sentinels' `user:password@`, from a URL's query.
+fn sentinel_login(query: &str) -> Result<String, Error> {
+    let (mut user, mut password) = ("", "");
+    for option in query.split('&').filter(|option| !option.is_empty()) {
+        match option.split_once('=') {
+            Some(("sentinel_username", value)) => user = value,
+            Some(("sentinel_password", value)) => password = value,
+            _ => {
+                return Err(Error::config(
+                    "a Sentinel URL takes only sentinel_username and sentinel_password; \
+                     percent-encode any ? or & in a password",
+                ));
+            }
+        }
+    }
+    let escape = |text: &str| text.replace('/', "%2F").replace('?', "%3F").replace('#', "%23");
+    Ok(format!("{}:{}@", escape(user).replace(':', "%3A"), escape(password)))
+}
+
 fn endpoint(url: &str, root_certificate: Option<&[u8]>) -> Result<Endpoint, Error> {
     let unreadable =
         |error: RedisError| Error::config(format!("cannot use the Redis URL: {error}"));
@@ -133,7 +151,8 @@ fn endpoint(url: &str, root_certificate: Option<&[u8]>) -> Result<Endpoint, Erro
     let uses_tls = matches!(info.addr(), ConnectionAddr::TcpTls { .. });
     if uses_tls && rustls::crypto::CryptoProvider::get_default().is_none() {
         return Err(Error::config(
-            "TLS needs a rustls provider: call rustls::crypto::ring::default_provider().install_default() first",
+            "TLS needs a rustls provider: first call install_default() on one, such as \
+             rustls::crypto::aws_lc_rs::default_provider()",
         ));
     }
     let Some(pem) = root_certificate else { return Ok(Endpoint(info.into())) };
