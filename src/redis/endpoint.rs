@@ -55,14 +55,23 @@ pub(super) async fn within<T>(
     tokio::time::timeout(time, work).await.unwrap_or_else(|_| Err(timed_out().into()))
 }
 
+/// Errors that have no code of their own.
+const LASTING_CAUSES: [&str; 7] = [
+    "compiling script",
+    "unknown command",
+    "ACL failure",
+    "user executing the script",
+    "certificate",
+    "DB index",
+    "switch database",
+];
+
 /// Whether an error comes from how things are set up, rather than from an outage.
 pub(super) fn is_lasting(error: &RedisError) -> bool {
     let text = error.to_string();
     matches!(error.kind(), ErrorKind::AuthenticationFailed | ErrorKind::InvalidClientConfig)
         || matches!(error.code(), Some("NOAUTH" | "WRONGPASS" | "NOPERM"))
-        || ["compiling script", "certificate", "DB index", "switch database"]
-            .iter()
-            .any(|cause| text.contains(cause))
+        || LASTING_CAUSES.iter().any(|cause| text.contains(cause))
 }
 
 /// What a URL says.

@@ -4,6 +4,10 @@ use std::fmt::Display;
 use std::sync::Once;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
+use redis::RedisError;
+
+use super::endpoint::is_lasting;
+
 pub(super) struct Health {
     /// The servers that are out of reach now.
     down: AtomicUsize,
@@ -39,6 +43,13 @@ impl Health {
         #[cfg(feature = "metrics")]
         self.outage_counter.increment(1);
         tracing::warn!(server, %error, "Redis is unavailable; limits follow their outage policy");
+    }
+
+    /// Says once, through `reported`, that an outage will not end by itself.
+    pub fn still_lost(&self, server: &str, error: &RedisError, reported: &mut bool) {
+        if is_lasting(error) && !std::mem::replace(reported, true) {
+            tracing::error!(server, %error, "Redis refuses the connection; check how it is set up");
+        }
     }
 
     pub fn regained(&self, server: &str) {

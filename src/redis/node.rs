@@ -104,13 +104,17 @@ impl Worker {
         first_attempt: oneshot::Sender<RedisResult<()>>,
     ) {
         let (mut first_attempt, mut backoff) = (Some(first_attempt), Duration::ZERO);
+        let mut refusal_reported = false;
         while !queue.is_closed() {
             let connection = self.connect().await;
             self.set_down(connection.as_ref().err());
             if let Some(first_attempt) = first_attempt.take() {
                 _ = first_attempt.send(connection.as_ref().map(drop).map_err(RedisError::clone));
+            } else if let Err(error) = &connection {
+                self.context.health.still_lost(&self.endpoint.name(), error, &mut refusal_reported);
             }
             if let Ok(connection) = connection {
+                refusal_reported = false;
                 let since = tokio::time::Instant::now();
                 self.set_down(self.serve(connection, &mut queue).await.err().as_ref());
                 if since.elapsed() > LONGEST_BACKOFF {

@@ -69,17 +69,26 @@ impl Router {
     }
 
     async fn watch(router: Weak<Self>, mut discovery: Discovery) {
+        let mut refusal_reported = false;
         while let Some(moved) =
             router.upgrade().filter(|router| router.may_change(&discovery)).map(|r| r.moved.clone())
         {
             sleep(LEAST_REFRESH).await;
             _ = timeout(REFRESH, moved.notified()).await;
-            if let (Ok(layout), Some(router)) = (discovery.layout().await, router.upgrade()) {
-                let was_unknown = router.routes.read().ranges.is_empty();
-                router.adopt(layout);
-                if was_unknown {
-                    router.context.health.regained(SEEDS);
+            let (layout, Some(router)) = (discovery.layout().await, router.upgrade()) else {
+                return;
+            };
+            let health = &router.context.health;
+            match layout {
+                Ok(layout) => {
+                    let was_unknown = router.routes.read().ranges.is_empty();
+                    router.adopt(layout);
+                    refusal_reported = false;
+                    if was_unknown {
+                        health.regained(SEEDS);
+                    }
                 }
+                Err(error) => health.still_lost(SEEDS, &error, &mut refusal_reported),
             }
         }
     }
