@@ -26,6 +26,12 @@ impl Discovery {
         self.target.master.is_some()
     }
 
+    /// Asks another seed first from now on.
+    pub fn move_on(&mut self) {
+        self.connection = None;
+        self.target.seeds.rotate_left(1);
+    }
+
     /// Asks each seed in turn, until one answers.
     pub async fn layout(&mut self) -> RedisResult<Layout> {
         let mut untried = self.target.seeds.len();
@@ -33,8 +39,7 @@ impl Discovery {
             match within(CONNECT_TIMEOUT, self.ask_first_seed()).await {
                 Ok(layout) => return Ok(layout),
                 Err(error) => {
-                    self.connection = None;
-                    self.target.seeds.rotate_left(1);
+                    self.move_on();
                     untried -= 1;
                     if untried == 0 {
                         return Err(error);

@@ -90,6 +90,10 @@ impl Router {
                 }
                 Err(error) => health.still_lost(SEEDS, &error, &mut refusal_reported),
             }
+            // The seed that names a dead server may be cut off, and not know of a failover.
+            if !health.all_up() {
+                discovery.move_on();
+            }
         }
     }
 
