@@ -5,12 +5,9 @@ use std::time::Duration;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 use sluicegate::redis::{Redis, SharedCharge};
-use sluicegate::{AnyLimiter, Charge, Decision, Keyed, Limiter, ManualClock, Quota};
+use sluicegate::{AnyLimiter, Charge, Keyed, Limiter, ManualClock, Quota};
 
-use crate::{Server, central, limiter, patient};
-
-const ALGORITHMS: [&str; 5] =
-    ["fixed-window", "sliding-log", "sliding-counter", "token-bucket", "leaky-bucket"];
+use crate::{ALGORITHMS, Server, central, limiter, patient, seen};
 
 /// Amounts are in hundredths of the capacity or of the period, so that they suit any quota.
 #[derive(Clone, Debug)]
@@ -74,25 +71,6 @@ fn steps(switching: bool) -> impl Strategy<Value = Vec<Step>> {
         2 => Just(if switching { Step::Switch } else { Step::Retry { short: false } }),
     ];
     prop::collection::vec(step, 1..80)
-}
-
-/// What a caller can see, with waits rounded up to the server's resolution.
-fn seen(decision: Decision) -> impl PartialEq + std::fmt::Debug {
-    // Beyond 2^53 microseconds, some 285 years, a wait is only approximate.
-    let micros = |time: Duration| time.as_nanos().div_ceil(1000).min(1 << 52);
-    let waits = [
-        decision.delay(),
-        decision.retry_after().unwrap_or_default(),
-        decision.refill_after(),
-        decision.reset_after(),
-    ];
-    (
-        decision.cause(),
-        decision.remaining(),
-        waits.map(micros),
-        decision.quota(),
-        decision.is_degraded(),
-    )
 }
 
 async fn replay(
@@ -235,4 +213,42 @@ fn when_a_window_changes_its_period() {
     let texts = [(0..3_usize, quotas()), (0..3_usize, quotas())]
         .prop_map(|plans| plans.map(|(algorithm, quota)| text(algorithm, quota)));
     agree(150, (texts, steps(true)));
+}
+
+#[tokio::test]
+async fn a_long_log_through_compaction_refunds_and_debt() {
+    let server = Server::start();
+    let (redis, clock) = crate::on_manual_clock(&server).await;
+    let text = "sliding-log 3000/min";
+    let local = Keyed::builder(limiter(text)).clock(clock.clone()).build();
+    let shared = central(&redis, "long", text);
+    let (mut random, mut charges) = (fastrand::Rng::with_seed(7), Vec::new());
+    let mut lengths: Vec<usize> = Vec::new();
+
+    for step in 0..12_000 {
+        clock.advance(Duration::from_micros(random.u64(1..36_000)));
+        let (ours, theirs) = (local.request("key").charge(), shared.request("key").charge().await);
+        match (ours, theirs) {
+            (Ok(ours), Ok(theirs)) => {
+                assert_eq!(seen(theirs.decision()), seen(ours.decision()), "step {step}");
+                charges.push((ours.into_owned(), theirs));
+            }
+            (Err(ours), Err(theirs)) => {
+                assert_eq!(seen(theirs.decision()), seen(ours.decision()), "step {step}");
+            }
+            (ours, theirs) => panic!("step {step}: locally {ours:?}, but in Redis {theirs:?}"),
+        }
+        if step % 200 == 199 {
+            let (ours, theirs) = charges.remove(random.usize(charges.len() / 2..charges.len()));
+            let actual = if step == 8999 { 4000 } else { random.u64(0..2) * 5 };
+            ours.settle(actual);
+            theirs.settle(actual).await;
+            let cost = random.u64(1..3000);
+            assert_eq!(seen(shared.peek_n("key", cost).await), seen(local.peek_n("key", cost)));
+            lengths.push(server.run(&format!("STRLEN {}", server.keys()[0])));
+        }
+    }
+    let entries = (lengths.iter().max().unwrap() - 106) / 16;
+    assert!((2500..=6001).contains(&entries), "{entries} entries");
+    assert!(!lengths.is_sorted(), "the log was never compacted");
 }

@@ -3,8 +3,10 @@
 //! `REDIS_SERVER` names the program, so that the same tests run on Valkey.
 #![allow(dead_code, reason = "each user needs a part")]
 
+use std::collections::BTreeSet;
 use std::net::TcpListener;
 use std::process::{Child, Command, Stdio};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use redis::{FromRedisValue, RedisResult};
@@ -17,8 +19,11 @@ pub struct Server {
     directory: TempDir,
 }
 
+/// Never the same one twice, so that no test takes the port of another's killed server.
 pub fn free_port() -> u16 {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+    static GIVEN: Mutex<BTreeSet<u16>> = Mutex::new(BTreeSet::new());
+    let any = || TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    std::iter::repeat_with(any).find(|port| GIVEN.lock().unwrap().insert(*port)).unwrap()
 }
 
 /// Polls another process until `done`, which no clock of ours can hurry.
@@ -41,20 +46,25 @@ fn launch(directory: &TempDir, arguments: &[String]) -> Child {
 
 impl Server {
     pub fn start() -> Self {
-        Self::configured("", &[])
+        Self::configured("")
     }
 
     /// `config` is the text of the configuration file.
-    pub fn configured(config: &str, flags: &[&str]) -> Self {
-        // Another test can take a port between the look and the bind.
-        let attempt = |_| Self::on_port(free_port(), config, flags);
+    pub fn configured(config: &str) -> Self {
+        Self::with(&[], || config.into())
+    }
+
+    /// Asks for `config` anew on each attempt, so that it can name further free ports.
+    pub fn with(flags: &[&str], mut config: impl FnMut() -> String) -> Self {
+        // Another process can take a port between the look and the bind.
+        let attempt = |_| Self::on_port(free_port(), &config(), flags);
         (0..5).find_map(attempt).expect("the server exits as soon as it starts")
     }
 
-    pub fn on_port(port: u16, config: &str, flags: &[&str]) -> Option<Self> {
+    fn on_port(port: u16, config: &str, flags: &[&str]) -> Option<Self> {
         let directory = TempDir::new().unwrap();
         let file = directory.path().join("server.conf");
-        std::fs::write(&file, format!("port {port}\nbind 127.0.0.1\npidfile pid\n{config}\n"))
+        std::fs::write(&file, format!("port {port}\nbind 127.0.0.1\nlogfile log\n{config}\n"))
             .unwrap();
         let arguments: Vec<String> =
             [file.to_str().unwrap()].iter().chain(flags).map(|flag| flag.to_string()).collect();
@@ -63,12 +73,14 @@ impl Server {
         server.came_up().then_some(server)
     }
 
-    /// The server writes its pid file once it has its ports.
+    /// Goes by the log, since an answer on the port could come from someone else's server.
     fn came_up(&mut self) -> bool {
         let mut exited = false;
         until("the server listens", || {
+            let log = std::fs::read_to_string(self.directory.path().join("log"));
+            let log = log.unwrap_or_default();
             exited = self.process.try_wait().unwrap().is_some();
-            exited || self.directory.path().join("pid").exists()
+            exited || log.contains("Ready to accept") || log.contains("Sentinel ID is")
         });
         !exited
     }
@@ -104,6 +116,10 @@ impl Server {
             .sum()
     }
 
+    pub fn keys(&self) -> Vec<String> {
+        self.run("KEYS *")
+    }
+
     /// Sends a signal, such as `STOP` or `CONT`.
     pub fn signal(&self, name: &str) {
         let kill = format!("kill -{name} {}", self.process.id());
@@ -118,7 +134,7 @@ impl Server {
     /// Starts a killed server again on its port, with no data.
     pub fn restart(&mut self) {
         until("the port is free again", || {
-            _ = std::fs::remove_file(self.directory.path().join("pid"));
+            _ = std::fs::remove_file(self.directory.path().join("log"));
             self.process = launch(&self.directory, &self.arguments);
             self.came_up()
         });

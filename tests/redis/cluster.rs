@@ -1,0 +1,212 @@
+//! A cluster of three masters.
+
+use std::cell::Cell;
+
+use futures_util::future::join_all;
+use sluicegate::redis::{Redis, Shared};
+use sluicegate::{Cause, ManualClock};
+
+use crate::server::{free_port, until};
+use crate::{
+    Server, admitted, admitted_at_once, central, connect, eventually, remaining, seconds, sets,
+    until_served,
+};
+
+struct Cluster([Server; 3]);
+
+impl Cluster {
+    fn start() -> Self {
+        let nodes = ["0 5460", "5461 10922", "10923 16383"].map(|slots| {
+            let mut bus = 0;
+            let node = Server::with(&[], || {
+                bus = free_port();
+                format!("cluster-enabled yes\ncluster-port {bus}\ncluster-require-full-coverage no")
+            });
+            node.run::<()>(&format!("CLUSTER ADDSLOTSRANGE {slots}"));
+            (node, bus)
+        });
+        for (index, (node, _)) in nodes.iter().enumerate() {
+            node.run::<()>(&format!("CLUSTER SET-CONFIG-EPOCH {}", index + 1));
+        }
+        for (from, to) in [(0, 1), (0, 2), (1, 2)] {
+            let (other, bus) = &nodes[to];
+            nodes[from].0.run::<()>(&format!("CLUSTER MEET 127.0.0.1 {} {bus}", other.port));
+        }
+        let nodes = nodes.map(|(node, _)| node);
+        until("the cluster has formed", || {
+            let mut reports = nodes.iter().map(|node| node.run::<String>("CLUSTER INFO"));
+            reports.all(|info| info.contains("state:ok") && info.contains("slots_ok:16384"))
+        });
+        Self(nodes)
+    }
+
+    async fn connect(&self) -> Redis {
+        connect(&self.0[0].url(), &ManualClock::new()).await
+    }
+
+    /// Starts to move the slot of the one key that there is.
+    fn begin_move(&self) -> Move<'_> {
+        let holder = self.0.iter().position(|node| !node.keys().is_empty()).unwrap();
+        let (from, to) = (&self.0[holder], &self.0[(holder + 1) % 3]);
+        let slot: u16 = from.run(&format!("CLUSTER KEYSLOT {}", from.keys()[0]));
+        to.run::<()>(&format!("CLUSTER SETSLOT {slot} IMPORTING {}", id(from)));
+        from.run::<()>(&format!("CLUSTER SETSLOT {slot} MIGRATING {}", id(to)));
+        Move { slot, from, to }
+    }
+}
+
+fn id(node: &Server) -> String {
+    node.run("CLUSTER MYID")
+}
+
+struct Move<'a> {
+    slot: u16,
+    from: &'a Server,
+    to: &'a Server,
+}
+
+impl Move<'_> {
+    fn carry_keys(&self) {
+        for key in self.from.keys() {
+            self.from.run::<()>(&format!("MIGRATE 127.0.0.1 {} {key} 0 20000", self.to.port));
+        }
+    }
+
+    fn finish(&self) {
+        for node in [self.to, self.from] {
+            node.run::<()>(&format!("CLUSTER SETSLOT {} NODE {}", self.slot, id(self.to)));
+        }
+    }
+}
+
+#[tokio::test]
+async fn keys_spread_over_the_nodes_and_each_gets_its_limit() {
+    let cluster = Cluster::start();
+    let shared = central(&cluster.connect().await, "{api}", "sliding-log 5/min");
+    cluster.0[1].run::<()>("SCRIPT FLUSH");
+    let keys: Vec<String> = (0..60).map(|number| format!("{{same}}{number}")).collect();
+    let passed = join_all(keys.iter().map(|key| admitted_at_once(&shared, key, 8))).await;
+    assert_eq!(passed, [5; 60]);
+    for node in &cluster.0 {
+        assert!(!node.keys().is_empty());
+        assert_eq!(node.statistic("errorstats", "errorstat_MOVED:count="), 0.0);
+    }
+}
+
+#[tokio::test]
+async fn sets_across_slots_refund_and_never_over_admit() {
+    let cluster = Cluster::start();
+    let redis = cluster.connect().await;
+    sets::assert_a_denial_leaves_nothing_charged(&redis).await;
+
+    let user = central(&redis, "user", "token-bucket 10/min");
+    let all = central(&redis, "all", "fixed-window 150/min");
+    let request = |number: u32| user.request(&(number % 20)).and(all.request("all")).check();
+    let decisions = join_all((0..400).map(request)).await;
+    let passed = decisions.iter().filter(|decision| decision.is_allowed()).count() as u64;
+    let left = join_all((0..20_u32).map(async |key| user.peek(&key).await.remaining())).await;
+    assert_eq!((passed, left.iter().sum::<u64>()), (150, 50));
+
+    let calls = || cluster.0.iter().map(Server::script_calls).sum::<u64>();
+    let before = calls();
+    assert!(user.request("bob").and(all.request("bob")).check().await.is_allowed());
+    assert_eq!(calls() - before, 1, "limits on one key share a slot, and so a call");
+}
+
+#[tokio::test]
+async fn every_verb_works_at_each_stage_of_a_move() {
+    let cluster = Cluster::start();
+    let redis = cluster.connect().await;
+    let shared = central(&redis, "api", "sliding-log 100/min");
+    let mut left = 99;
+    assert_eq!(shared.check("key").await.remaining(), left);
+    let mut use_key = async || {
+        assert_eq!(admitted_at_once(&shared, "key", 5).await, 5);
+        shared.request("key").cost(9).charge().await.unwrap().settle(1).await;
+        left -= 6;
+        assert_eq!(remaining(&shared, "key").await, left);
+    };
+    let other = central(&redis, "other", "fixed-window 5/min");
+    assert_eq!(admitted(&other, "key", 1).await, 1);
+
+    let moving = cluster.begin_move();
+    use_key().await;
+    assert_eq!(other.reset("key").await, Ok(()));
+    assert_eq!(other.pause("key", seconds(1)).await, Ok(()));
+    moving.carry_keys();
+    moving.to.run::<()>("SCRIPT FLUSH");
+    use_key().await;
+    moving.finish();
+    use_key().await;
+    assert_eq!(other.check("key").await.cause(), Some(Cause::Paused));
+    assert_eq!(redis.outages(), 0);
+}
+
+#[tokio::test]
+async fn resharding_under_load_charges_every_request_once() {
+    let cluster = Cluster::start();
+    let redis = cluster.connect().await;
+    let shared = central(&redis, "api", "fixed-window 100000000/min");
+    let (passed, done) = (Cell::new(admitted(&shared, "key", 1).await), Cell::new(false));
+    let caller = async |shared: &Shared| {
+        while !done.get() {
+            let decision = shared.check("key").await;
+            assert!(decision.is_allowed(), "{decision:?}");
+            passed.set(passed.get() + 1);
+        }
+    };
+    let more_traffic = async || {
+        let target = passed.get() + 50;
+        eventually("more requests pass", async || passed.get() > target).await;
+    };
+    let reshard = async {
+        for _ in 0..3 {
+            let moving = cluster.begin_move();
+            more_traffic().await;
+            moving.carry_keys();
+            more_traffic().await;
+            moving.finish();
+            let ask = format!("GET {}", moving.to.keys()[0]);
+            let owner = format!("127.0.0.1:{}", moving.to.port);
+            let agrees = |node: &Server| match node.try_run::<()>(&ask) {
+                Ok(()) => true,
+                Err(error) => error.redirect_node().is_some_and(|(named, _)| named == owner),
+            };
+            eventually("all nodes agree", async || cluster.0.iter().all(agrees)).await;
+        }
+        done.set(true);
+    };
+    tokio::join!(join_all((0..8).map(|_| caller(&shared))), reshard);
+    assert_eq!(100_000_000 - remaining(&shared, "key").await, passed.get() as u64);
+    assert_eq!(redis.outages(), 0);
+}
+
+#[tokio::test]
+async fn a_node_that_is_down_takes_only_its_own_keys_along() {
+    let mut cluster = Cluster::start();
+    let redis = cluster.connect().await;
+    let shared = central(&redis, "api", "fixed-window 5/min");
+    let keys: Vec<String> = (0..60).map(|number| number.to_string()).collect();
+    let degraded = async |shared: &Shared| {
+        let decisions = join_all(keys.iter().map(|key| shared.check(key))).await;
+        decisions.iter().filter(|decision| decision.is_degraded()).count()
+    };
+    assert_eq!(degraded(&shared).await, 0);
+    let on_first = cluster.0[0].keys().len();
+
+    cluster.0[0].kill();
+    cluster.0[1].run::<()>("SCRIPT FLUSH");
+    assert_eq!(degraded(&shared).await, on_first);
+    assert!(!redis.is_available());
+    let seeds = format!("{},127.0.0.1:{}", cluster.0[0].url(), cluster.0[1].port);
+    let late = central(&connect(&seeds, &ManualClock::new()).await, "api", "fixed-window 5/min");
+    assert_eq!(degraded(&late).await, on_first);
+
+    cluster.0[0].restart();
+    let is_up = || cluster.0[0].run::<String>("CLUSTER INFO").contains("state:ok");
+    eventually("the node has rejoined", async || is_up()).await;
+    for key in &keys {
+        until_served(&shared, key).await;
+    }
+    assert!(redis.is_available());
+}

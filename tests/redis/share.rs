@@ -1,0 +1,99 @@
+//! One Nth of a quota on each instance, with no Redis.
+
+use std::time::Duration;
+
+use sluicegate::redis::Shared;
+use sluicegate::{Cause, ManualClock, Quota};
+
+use crate::{ALGORITHMS, admitted, limiter, remaining, seconds};
+
+fn share(text: &str, instances: u32) -> (Shared, ManualClock) {
+    let clock = ManualClock::new();
+    let builder = Shared::builder("api", limiter(text)).clock(clock.clone());
+    (builder.local_share(instances).unwrap(), clock)
+}
+
+#[tokio::test]
+async fn five_a_minute_over_twenty_is_one_every_four_minutes() {
+    for algorithm in ALGORITHMS {
+        let (shared, clock) = share(&format!("{algorithm} 5/min"), 20);
+        assert_eq!(admitted(&shared, "key", 5).await, 1, "{algorithm}");
+        let wait = shared.check("key").await.retry_after().unwrap();
+        assert!((seconds(240)..=seconds(240) + Duration::from_nanos(1)).contains(&wait));
+        clock.advance(wait);
+        assert_eq!(admitted(&shared, "key", 5).await, 1, "{algorithm}");
+    }
+}
+
+#[tokio::test]
+async fn the_rate_divides_exactly_and_the_capacity_rounds_down() {
+    for algorithm in ALGORITHMS {
+        for (limit, instances, capacity) in [(100, 4, 25), (100, 3, 33), (100, 7, 14), (5, 6, 1)] {
+            let (shared, _) = share(&format!("{algorithm} {limit}/min"), instances);
+            let decision = shared.peek("key").await;
+            let quota = decision.quota().unwrap();
+            assert_eq!(decision.remaining(), capacity);
+            assert_eq!(
+                u128::from(quota.limit()) * u128::from(instances) * seconds(60).as_nanos(),
+                limit * quota.period().as_nanos(),
+                "{algorithm} {limit} over {instances} is not {quota}"
+            );
+            assert!(!decision.is_degraded());
+        }
+    }
+}
+
+/// The overshoot is `instances - capacity` at once, and does not grow with time.
+#[tokio::test]
+async fn more_instances_than_capacity_overshoot_by_the_difference() {
+    let mut total = 0;
+    for _ in 0..20 {
+        let (shared, clock) = share("token-bucket 5/min", 20);
+        for _ in 0..=60 {
+            total += admitted(&shared, "key", 2).await;
+            clock.advance(seconds(60));
+        }
+    }
+    let central = 5 + 60 * 5;
+    assert_eq!(total, central + (20 - 5));
+}
+
+#[tokio::test]
+async fn the_number_of_instances_changes_and_usage_carries_over() {
+    for algorithm in ALGORITHMS {
+        let (shared, _) = share(&format!("{algorithm} 100/min"), 2);
+        shared.set_plan("paid", limiter(&format!("{algorithm} 1000/min")));
+        assert_eq!(admitted(&shared, "key", 8).await + admitted(&shared, "paid", 8).await, 16);
+        for (instances, left, paid_left) in [(10, 2, 92), (20, 0, 42), (0, 92, 992), (2, 42, 492)] {
+            shared.set_instances(instances);
+            assert_eq!(remaining(&shared, "key").await, left, "{algorithm} over {instances}");
+            assert_eq!(remaining(&shared, "paid").await, paid_left, "{algorithm}");
+        }
+        shared.set_limiter(limiter(&format!("{algorithm} 20/min")));
+        assert_eq!(remaining(&shared, "key").await, 2);
+    }
+}
+
+#[tokio::test]
+async fn extreme_quotas_divide() {
+    for algorithm in ALGORITHMS {
+        let (blocked, _) = share(&format!("{algorithm} 0/min"), 3);
+        assert_eq!(blocked.check("key").await.cause(), Some(Cause::Capacity));
+        let (slow, _) = share(&format!("{algorithm} 1/3660d"), u32::MAX);
+        assert_eq!(admitted(&slow, "key", 3).await, 1);
+        let (fast, _) = share(&format!("{algorithm} {}/1ns", Quota::MAX_LIMIT), 1000);
+        assert_eq!(remaining(&fast, "key").await, Quota::MAX_LIMIT / 1000);
+    }
+}
+
+#[tokio::test]
+async fn a_share_settles_pauses_and_resets() {
+    let (shared, _) = share("sliding-log 100/min", 10);
+    assert_eq!(shared.check_n("key", 11).await.cause(), Some(Cause::Capacity));
+    shared.request("key").cost(8).charge().await.unwrap().settle(3).await;
+    assert_eq!(remaining(&shared, "key").await, 7);
+    shared.pause("key", seconds(5)).await.unwrap();
+    assert_eq!(shared.check("key").await.retry_after(), Some(seconds(5)));
+    shared.reset("key").await.unwrap();
+    assert_eq!(remaining(&shared, "key").await, 10);
+}
