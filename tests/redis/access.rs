@@ -8,7 +8,7 @@ use crate::server::free_port;
 use crate::{ALGORITHMS, Server, central, eventually, limiter, logs, patient, seconds};
 
 /// As `docs/redis.md` gives them.
-const ACL_RULES: &str = "~sluicegate:* +eval +evalsha +ping +time +mget +getrange +set +setrange \
+pub const ACL_RULES: &str = "~sluicegate:* +eval +evalsha +ping +time +mget +getrange +set +setrange \
                          +expire +del +select +cluster|slots +asking";
 
 async fn assert_serves(builder: RedisBuilder) {

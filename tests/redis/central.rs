@@ -187,6 +187,23 @@ async fn a_change_of_algorithm_or_period_carries_usage_over_in_units() {
     }
 }
 
+/// The documented price of a rolling deploy that changes a log's period under the same name.
+#[tokio::test]
+async fn usage_starts_over_at_each_turn_between_two_periods() {
+    let server = Server::start();
+    let (redis, clock) = on_manual_clock(&server).await;
+    let [old, new] =
+        ["2min", "min"].map(|period| central(&redis, "api", &format!("sliding-log 10/{period}")));
+    let mut passed = 0;
+    for _ in 0..60 {
+        passed += admitted(&old, "key", 1).await + admitted(&new, "key", 1).await;
+        clock.advance(seconds(10));
+    }
+    assert_eq!(passed, 10);
+    clock.advance(seconds(50));
+    assert_eq!(admitted(&new, "key", 20).await, 10);
+}
+
 #[tokio::test]
 async fn plans_come_with_the_call_or_stay_with_the_instance() {
     let server = Server::start();

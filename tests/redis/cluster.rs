@@ -6,6 +6,7 @@ use futures_util::future::join_all;
 use sluicegate::redis::{Redis, Shared};
 use sluicegate::{Cause, ManualClock};
 
+use crate::access::ACL_RULES;
 use crate::server::{free_port, until};
 use crate::{
     Server, admitted, admitted_at_once, central, connect, eventually, remaining, seconds, sets,
@@ -20,7 +21,10 @@ impl Cluster {
             let mut bus = 0;
             let node = Server::with(&[], || {
                 bus = free_port();
-                format!("cluster-enabled yes\ncluster-port {bus}\ncluster-require-full-coverage no")
+                format!(
+                    "cluster-enabled yes\ncluster-port {bus}\ncluster-require-full-coverage no\n\
+                     user limits on >hunter2 {ACL_RULES}"
+                )
             });
             node.run::<()>(&format!("CLUSTER ADDSLOTSRANGE {slots}"));
             (node, bus)
@@ -41,7 +45,8 @@ impl Cluster {
     }
 
     async fn connect(&self) -> Redis {
-        connect(&self.0[0].url(), &ManualClock::new()).await
+        let url = format!("redis://limits:hunter2@127.0.0.1:{}", self.0[0].port);
+        connect(&url, &ManualClock::new()).await
     }
 
     /// Starts to move the slot of the one key that there is.

@@ -83,3 +83,11 @@ async fn the_master_and_the_sentinels_have_their_own_passwords() {
         assert!(matches!(result, Err(Error::Refused(_))), "{tail}: {result:?}");
     }
 }
+
+#[tokio::test]
+async fn a_sentinels_user_needs_only_the_documented_command() {
+    let master = Server::start();
+    let sentinel = sentinel(&master, "user limits on >hunter2 +sentinel|get-master-addr-by-name");
+    let url = url(&[&sentinel]) + "?sentinel_username=limits&sentinel_password=hunter2";
+    assert!(patient(&url).connect().await.unwrap().is_available());
+}
