@@ -18,11 +18,13 @@ pub(super) type Few<T> = SmallVec<[T; 2]>;
 type Decided = (Decision, Option<Paid>);
 
 /// What a client is told to wait during an outage, in nanoseconds.
-const OUTAGE_RETRY: u64 = 1_000_000_000;
+pub(super) const OUTAGE_RETRY: u64 = 1_000_000_000;
 
 pub(super) struct Attempt {
     pub decision: Decision,
     pub each: Few<Decision>,
+    /// What each claim had to leave for earlier waiters.
+    pub owed: Few<u64>,
     /// Empty unless the request was charged.
     pub paid: Few<Paid>,
 }
@@ -116,18 +118,24 @@ async fn in_redis(
     };
     let group: Group = members.iter().map(operation).collect();
     let Ok(replies) = remote.redis.router().call(group, deadline).await else {
-        let by_policy = |member: &Member<'_>| {
-            let decided =
-                without_redis(member.inner.remote.as_ref().unwrap_or(remote), member, taking);
+        let by_policy = |(place, member): (usize, &Member<'_>)| {
+            // What a twin has been charged no longer needs room beside it.
+            let is_twin = |earlier: &Member<'_>| {
+                earlier.inner.name == member.inner.name && earlier.key == member.key
+            };
+            let twins =
+                if taking && members[..place].iter().any(is_twin) { 0 } else { member.twins };
+            let remote = member.inner.remote.as_ref().unwrap_or(remote);
+            let decided = without_redis(remote, &Member { twins, ..*member }, taking);
             taking &= decided.0.is_allowed();
             decided
         };
-        return members.iter().map(by_policy).collect();
+        return members.iter().enumerate().map(by_policy).collect();
     };
     let mut decided: Few<Decided> = (members.iter().zip(&replies))
         .map(|(member, reply)| {
             if let Some(hybrid) = member.inner.hybrid() {
-                hybrid.learn(member.key, member.own_limiter(), member.limiter, &reply.header);
+                hybrid.learn_from_decision(member, &reply.header);
             }
             let paid = reply
                 .charged
@@ -175,10 +183,13 @@ fn group_with<'a>(
         redis.router().slot(|| redis.key_name(&member.inner.name, member.key))
     };
     let (mut places, mut group): (Few<_>, Few<_>) = (smallvec![first.0], smallvec![first.1]);
+    let mut none_left_out = true;
     rest.retain(|(place, member)| {
         let same_redis =
             member.inner.remote.as_ref().is_some_and(|theirs| theirs.redis.is_same(redis));
+        // A leaky bucket has to stay behind every claim that could still refuse.
         let joins = same_redis
+            && (none_left_out || !member.limiter.queues())
             && member.inner.is_central()
             && member.limiter.capacity() > 0
             && slot(member) == slot(&first.1);
@@ -186,6 +197,7 @@ fn group_with<'a>(
             places.push(*place);
             group.push(*member);
         }
+        none_left_out &= joins;
         !joins
     });
     (places, group)
@@ -193,6 +205,8 @@ fn group_with<'a>(
 
 pub(super) async fn attempt(claims: &[Claim], take: bool, patience: u64, number: u64) -> Attempt {
     let mut rest = members(claims, patience, number);
+    let mut owed: Few<u64> = smallvec![0; claims.len()];
+    rest.iter().for_each(|(place, member)| owed[*place] = member.owed);
     let exempt = |claim: &Claim| {
         (Decision::unlimited(), Some(Paid { cost: claim.ask.cost, ..Paid::default() }))
     };
@@ -242,7 +256,7 @@ pub(super) async fn attempt(claims: &[Claim], take: bool, patience: u64, number:
         let keep =
             if !taking { 0 } else { claim.ask.least.map_or(paid.cost, |_| paid.cost.min(partial)) };
         if keep < paid.cost {
-            charge::settle_by(claim, *paid, keep, deadline).await;
+            charge::settle_by(claim, *paid, keep, number, deadline).await;
             let back = paid.cost - keep;
             *decision = decision
                 .revised(decision.verdict(), |s| s.remaining = s.remaining.saturating_add(back));
@@ -252,5 +266,5 @@ pub(super) async fn attempt(claims: &[Claim], take: bool, patience: u64, number:
     let each: Few<Decision> = decided.iter().map(|(decision, _)| *decision).collect();
     let paid =
         decided.iter().filter(|_| taking).map(|(_, paid)| paid.unwrap_or_default()).collect();
-    Attempt { decision: Decision::combine(&each, |place| claims[place].ask.cost), each, paid }
+    Attempt { decision: Decision::combine(&each, |place| claims[place].ask.cost), each, owed, paid }
 }

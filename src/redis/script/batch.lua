@@ -16,8 +16,8 @@ for which = 1, limiter_count do
   limiters[which] = { FORMAT, code, limit, period, 0, 0, 0, 0, 0, capacity }
 end
 
--- A log can be long, so where there is one, only headers are fetched.
-local stored = has_log == 0 and #keys > 1 and call('MGET', unpack(keys))
+-- A log can be long, so where there is one, only headers are fetched. `unpack` stops near 8,000.
+local stored = has_log == 0 and #keys > 1 and #keys < 4096 and call('MGET', unpack(keys))
 -- Sized for a lone call, since growing a table costs more than the decision does.
 local written, replies, replied = { [keys[1] or 0] = false }, { '', '' }, 0
 
