@@ -3,6 +3,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
+use axum::extract::connect_info::{ConnectInfo, MockConnectInfo};
 use http::header::FORWARDED;
 use http::{Extensions, HeaderMap, HeaderName};
 use ipnet::{IpNet, Ipv4Net};
@@ -191,7 +192,12 @@ impl ClientAddress {
     /// As [`resolve`](Self::resolve).
     #[inline]
     pub fn key(&self, headers: &HeaderMap, extensions: &Extensions) -> Result<Key, NoPeerAddress> {
-        Ok(Key::network(self.resolve(headers, extensions)?, self.v6_prefix))
+        Ok(self.key_of(self.resolve(headers, extensions)?))
+    }
+
+    #[inline]
+    pub(super) fn key_of(&self, client: IpAddr) -> Key {
+        Key::network(client, self.v6_prefix)
     }
 
     #[inline]
@@ -229,8 +235,15 @@ impl ClientAddress {
 
 #[inline]
 fn peer(extensions: &Extensions) -> Result<IpAddr, NoPeerAddress> {
-    let axum = extensions.get::<axum::extract::ConnectInfo<SocketAddr>>().map(|info| info.0);
-    let peer = axum.or_else(|| extensions.get().copied());
+    match extensions.get::<ConnectInfo<SocketAddr>>() {
+        Some(ConnectInfo(peer)) => Ok(peer.ip().to_canonical()),
+        None => other_peer(extensions).map(|peer| peer.ip().to_canonical()).ok_or(NoPeerAddress),
+    }
+}
+
+fn other_peer(extensions: &Extensions) -> Option<SocketAddr> {
+    let mocked = || extensions.get::<MockConnectInfo<SocketAddr>>().map(|mock| mock.0);
+    let peer = extensions.get().copied().or_else(mocked);
     #[cfg(feature = "tonic")]
     let peer = peer.or_else(|| {
         // tonic's type for a TLS stream exists only under its own features, so tonic has to look.
@@ -240,5 +253,5 @@ fn peer(extensions: &Extensions) -> Result<IpAddr, NoPeerAddress> {
             .get::<tonic::transport::server::TcpConnectInfo>()
             .map_or_else(under_tls, |tcp| tcp.remote_addr())
     });
-    peer.map(|peer| peer.ip().to_canonical()).ok_or(NoPeerAddress)
+    peer
 }

@@ -130,7 +130,7 @@ impl RateLimitBuilder {
     /// # Errors
     ///
     /// If there is no limit; if a name, route pattern or address range is wrong; if two limits
-    /// have the same name; or if two leaky buckets are sure to meet on a request.
+    /// have the same name; if an unkeyed store is given a key; or if two leaky buckets are sure to meet on a request.
     pub fn build(mut self) -> Result<RateLimitLayer, ConfigError> {
         self.error.map_or(Ok(()), Err)?;
         if self.gate.rules.is_empty() {

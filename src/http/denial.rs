@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use http::header::{CONTENT_TYPE, RETRY_AFTER};
-use http::{HeaderMap, HeaderValue, Response, StatusCode};
+use http::{HeaderMap, HeaderValue, Method, Response, StatusCode};
 use serde_json::json;
 
 use super::fields::whole_seconds;
@@ -81,13 +81,13 @@ fn problem(status: StatusCode, detail: &str, violated: Option<&[&str]>) -> Respo
 }
 
 /// The content type to answer with, if the request is gRPC.
-pub(super) fn grpc_content_type(request: &HeaderMap) -> Option<HeaderValue> {
-    let sent = request.get(CONTENT_TYPE)?.as_bytes();
-    let kinds = ["application/grpc-web-text", "application/grpc-web", "application/grpc"];
-    let starts_with = |kind: &&str| {
-        sent.get(..kind.len()).is_some_and(|start| start.eq_ignore_ascii_case(kind.as_bytes()))
-    };
-    kinds.into_iter().find(starts_with).map(HeaderValue::from_static)
+pub(super) fn grpc_content_type(method: &Method, headers: &HeaderMap) -> Option<HeaderValue> {
+    // gRPC is always POST. An empty 200 in answer to a GET could be cached as the page.
+    let sent = headers.get(CONTENT_TYPE).filter(|_| method == Method::POST)?.as_bytes();
+    let sent = sent.split(|byte| matches!(byte, b'+' | b';')).next()?.trim_ascii();
+    let kinds = ["application/grpc", "application/grpc-web", "application/grpc-web-text"];
+    let kind = kinds.into_iter().find(|kind| sent.eq_ignore_ascii_case(kind.as_bytes()));
+    kind.map(HeaderValue::from_static)
 }
 
 /// The HTTP status for each gRPC code, from `google/rpc/code.proto`.

@@ -17,7 +17,7 @@ use super::ruling::{BoxFuture, Charges, Docket, Ruling};
 use super::store::{Taken, Terms};
 use super::{ClientAddress, Denial, HeaderFormat, RequestHead};
 use crate::time::nanos;
-use crate::{Clock, Decision};
+use crate::{Cause, Clock, Decision};
 
 type OnDenied = Box<dyn Fn(&Denial<'_>, &mut Response<Bytes>) + Send + Sync>;
 
@@ -102,7 +102,7 @@ impl Gate {
         if self.shadow {
             Step::Pass
         } else {
-            Step::Answer(Box::new(keyless(error, grpc_content_type(head.headers()))))
+            Step::Answer(Box::new(keyless(error, grpc_content_type(head.method(), head.headers()))))
         }
     }
 
@@ -142,11 +142,15 @@ impl Gate {
     ) -> Step {
         let Ruling { each, charges } = ruling;
         let decisions: SmallVec<[Decision; 2]> = each.iter().map(|(_, own)| *own).collect();
-        let decision = Decision::combine(&decisions, |_| 1);
+        let decision = Decision::combine(&decisions, |index| charges.cost_at(each[index].0));
         self.pass(request, each.iter().map(|(place, own)| (*place, own)), &decision, fields);
 
         if !decision.is_allowed() {
-            let refusing = each.iter().filter(|(_, own)| !own.is_allowed());
+            // A limit whose store is down has not been violated, unless that is the reason given.
+            let is_outage = |own: &Decision| own.cause() == Some(Cause::Outage);
+            let refusing = each
+                .iter()
+                .filter(|(_, own)| !own.is_allowed() && is_outage(own) == is_outage(&decision));
             let violated = refusing.map(|(place, _)| &*self.rules[*place].policy.name).collect();
             return self.deny(request, &Denial { decision, violated }, fields);
         }
@@ -170,7 +174,7 @@ impl Gate {
             tracing::info!(policies = ?denial.violated, "in shadow mode, a request that would be denied passes");
             return Step::Pass;
         }
-        let grpc = grpc_content_type(request.headers());
+        let grpc = grpc_content_type(request.method(), request.headers());
         let on_denied = self.on_denied.as_ref().filter(|_| grpc.is_none());
         let mut response = denial.response(grpc);
         std::mem::take(fields).write(response.headers_mut());

@@ -1,3 +1,4 @@
+use std::cell::Cell;
 use std::fmt;
 use std::net::IpAddr;
 
@@ -7,20 +8,22 @@ use super::{ClientAddress, NoPeerAddress};
 use crate::Key;
 
 /// A request without its body, as the layer's closures see it.
-#[derive(Clone, Copy)]
 pub struct RequestHead<'a> {
     method: &'a Method,
     uri: &'a Uri,
     headers: &'a HeaderMap,
     extensions: &'a Extensions,
     clients: &'a ClientAddress,
+    /// Resolved once, however many limits and skip rules ask.
+    client: Cell<Option<IpAddr>>,
 }
 
 impl<'a> RequestHead<'a> {
     #[inline]
     pub(super) fn new<B>(request: &'a Request<B>, clients: &'a ClientAddress) -> Self {
         let (headers, extensions) = (request.headers(), request.extensions());
-        Self { method: request.method(), uri: request.uri(), headers, extensions, clients }
+        let (method, uri) = (request.method(), request.uri());
+        Self { method, uri, headers, extensions, clients, client: Cell::new(None) }
     }
 
     /// The method.
@@ -53,13 +56,19 @@ impl<'a> RequestHead<'a> {
     /// # Errors
     ///
     /// If the server gave no peer address.
+    #[inline]
     pub fn client_address(&self) -> Result<IpAddr, NoPeerAddress> {
-        self.clients.resolve(self.headers, self.extensions)
+        let client = match self.client.get() {
+            Some(client) => client,
+            None => self.clients.resolve(self.headers, self.extensions)?,
+        };
+        self.client.set(Some(client));
+        Ok(client)
     }
 
     #[inline]
     pub(super) fn client_key(&self) -> Result<Key, NoPeerAddress> {
-        self.clients.key(self.headers, self.extensions)
+        Ok(self.clients.key_of(self.client_address()?))
     }
 }
 

@@ -76,9 +76,12 @@ impl<S: Store> Limit<S> {
         Self { name: name.into(), meter, scope: Scope::default(), refund_if: None, error: None }
     }
 
-    /// Whose quota a request counts against. An [`Unkeyed`](crate::Unkeyed) store ignores this.
+    /// Whose quota a request counts against. An [`Unkeyed`](crate::Unkeyed) store takes none.
     pub fn key(mut self, key: KeyBy) -> Self {
-        self.meter.key = self.meter.key.and(Some(key));
+        if self.meter.key.replace(key).is_none() {
+            let expected = "an Unkeyed store has one quota for all; use Keyed to give it a key";
+            self.error.get_or_insert(ConfigError::syntax("limit", &self.name, expected));
+        }
         self
     }
 

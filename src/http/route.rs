@@ -42,34 +42,47 @@ impl<T> Routes<T> {
     }
 
     fn search(&self, request: &RequestHead<'_>) -> Option<&T> {
+        let by_path = || self.matcher.at(request.uri().path()).ok().map(|found| *found.value);
         let index = match request.route() {
-            Some(route) => {
-                let covering = self
-                    .patterns
-                    .iter()
-                    .enumerate()
-                    .filter(|(_, (pattern, _))| covers(pattern, route));
-                // A catch-all yields to any pattern that says more.
-                covering.max_by_key(|(_, (pattern, _))| pattern.find("{*").unwrap_or(usize::MAX))?.0
-            }
-            None => *self.matcher.at(request.uri().path()).ok()?.value,
+            None => by_path(),
+            // A catch-all leaves the routing to its service, as tonic's does for a service's methods.
+            Some(route) if route.contains("{*") => by_path()
+                .filter(|index| covers(route, &self.patterns[*index].0))
+                .or_else(|| self.narrowest_over(route)),
+            Some(route) => self.narrowest_over(route),
         };
-        Some(&self.patterns[index].1)
+        Some(&self.patterns[index?].1)
+    }
+
+    /// A catch-all yields to a deeper one, and to any pattern that has none.
+    fn narrowest_over(&self, route: &str) -> Option<usize> {
+        let pattern = |index: &usize| self.patterns[*index].0.as_str();
+        (0..self.patterns.len())
+            .filter(|index| covers(pattern(index), route))
+            .max_by_key(|index| (!pattern(index).contains("{*"), pattern(index).split('/').count()))
     }
 }
 
-/// Whether a route that the router matched is `pattern`, or lies under its catch-all. The names of
-/// parameters do not count, so that `/users/{id}` cannot silently miss `/users/{user}`.
+/// Whether `route` is `pattern`, or lies under its catch-all. The names of parameters do not
+/// count, so that `/users/{id}` cannot silently miss `/users/{user}`.
 fn covers(pattern: &str, route: &str) -> bool {
-    let is_parameter = |segment: &str| segment.starts_with('{') && !segment.starts_with("{*");
     let mut segments = route.split('/');
     for wanted in pattern.split('/') {
-        match segments.next() {
-            Some(segment) if wanted.starts_with("{*") => return !segment.is_empty(),
-            Some(segment) if segment == wanted || is_parameter(wanted) && is_parameter(segment) => {
-            }
-            _ => return false,
+        let Some(segment) = segments.next() else { return false };
+        if let Some((prefix, _)) = wanted.split_once("{*") {
+            return segment.len() > prefix.len() && segment.starts_with(prefix);
+        }
+        if without_name(wanted) != without_name(segment) {
+            return false;
         }
     }
     segments.next().is_none()
+}
+
+/// A segment up to its parameter's name: `v{` for `v{version}`.
+fn without_name(segment: &str) -> &str {
+    match segment.find('{') {
+        Some(brace) if !segment[brace + 1..].starts_with(['*', '{']) => &segment[..=brace],
+        _ => segment,
+    }
 }

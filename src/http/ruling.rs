@@ -31,17 +31,30 @@ pub(super) struct Charges {
 }
 
 impl Charges {
+    /// What the limit at `place` was charged, or 0.
+    pub fn cost_at(&self, place: usize) -> u64 {
+        let index_in = |places: &Places| places.iter().position(|other| *other == place);
+        let cost =
+            self.local.as_ref().and_then(|(charge, places)| charge.costs().nth(index_in(places)?));
+        #[cfg(feature = "redis")]
+        let cost = cost.or_else(|| {
+            self.shared.as_ref().and_then(|(charge, places)| charge.costs().nth(index_in(places)?))
+        });
+        cost.unwrap_or(0)
+    }
+
     /// Refunds the limits for which `due` is true. What needs Redis is left to the future.
     pub fn refund_where(self, due: impl Fn(usize) -> bool) -> Option<BoxFuture<()>> {
         let kept = |costs: &mut dyn Iterator<Item = u64>, places: Places| -> Vec<u64> {
             costs.zip(places).map(|(cost, place)| if due(place) { 0 } else { cost }).collect()
         };
-        if let Some((charge, places)) = self.local {
+        let any_due = |places: &Places| places.iter().any(|place| due(*place));
+        if let Some((charge, places)) = self.local.filter(|(_, places)| any_due(places)) {
             let kept = kept(&mut charge.costs(), places);
             charge.settle_each(kept);
         }
         #[cfg(feature = "redis")]
-        if let Some((charge, places)) = self.shared {
+        if let Some((charge, places)) = self.shared.filter(|(_, places)| any_due(places)) {
             let kept = kept(&mut charge.costs(), places);
             return Some(Box::pin(charge.settle_each(kept)));
         }
