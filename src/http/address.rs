@@ -82,6 +82,7 @@ impl Ranges {
         Ok(())
     }
 
+    #[inline]
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
@@ -152,7 +153,6 @@ impl ClientAddress {
     /// # Errors
     ///
     /// If the answer depends on the peer, and the server gave none.
-    #[inline]
     pub fn resolve(
         &self,
         headers: &HeaderMap,
@@ -195,33 +195,38 @@ impl ClientAddress {
         Ok(self.key_of(self.resolve(headers, extensions)?))
     }
 
-    #[inline]
+    /// The usual case, which stays in registers: axum's peer is the client, and has nothing to be
+    /// warned about.
+    #[inline(always)]
+    pub(super) fn direct_key(&self, headers: &HeaderMap, extensions: &Extensions) -> Option<Key> {
+        if !matches!(&self.trust, Trust::Ranges(proxies) if proxies.is_empty()) {
+            return None;
+        }
+        let key = |peer: IpAddr| (!self.is_unheard_proxy(peer, headers)).then(|| self.key_of(peer));
+        match &extensions.get::<ConnectInfo<SocketAddr>>()?.0 {
+            SocketAddr::V4(peer) => key(IpAddr::V4(*peer.ip())),
+            SocketAddr::V6(peer) => key(peer.ip().to_canonical()),
+        }
+    }
+
+    #[inline(always)]
     pub(super) fn key_of(&self, client: IpAddr) -> Key {
         Key::network(client, self.v6_prefix)
     }
 
-    #[inline]
-    fn notice_proxy(&self, peer: IpAddr, headers: &HeaderMap) {
-        let is_private = match peer {
-            // 100.64.0.0/10 is shared address space, which some clouds use for their load balancers.
-            IpAddr::V4(v4) => {
-                v4.is_private()
-                    || v4.is_loopback()
-                    || v4.is_link_local()
-                    || v4.to_bits() >> 22 == 0x191
-            }
-            IpAddr::V6(v6) => {
-                v6.is_unique_local() || v6.is_loopback() || v6.is_unicast_link_local()
-            }
-        };
-        if is_private && !headers.is_empty() && self.ignored.load(Relaxed) < WARN_AFTER {
-            self.notice_header(peer, headers);
-        }
+    /// Whether an untrusted peer looks like a proxy, and the log has yet to say so.
+    #[inline(always)]
+    fn is_unheard_proxy(&self, peer: IpAddr, headers: &HeaderMap) -> bool {
+        is_private(peer) && self.ignored.load(Relaxed) < WARN_AFTER && self.is_forwarded(headers)
     }
 
-    fn notice_header(&self, peer: IpAddr, headers: &HeaderMap) {
+    fn is_forwarded(&self, headers: &HeaderMap) -> bool {
         let names = [&self.header, &X_FORWARDED_FOR, &FORWARDED, &X_REAL_IP];
-        if headers.keys().any(|name| names.contains(&name))
+        headers.keys().any(|name| names.contains(&name))
+    }
+
+    fn notice_proxy(&self, peer: IpAddr, headers: &HeaderMap) {
+        if self.is_unheard_proxy(peer, headers)
             && self.ignored.fetch_add(1, Relaxed) + 1 == WARN_AFTER
         {
             tracing::warn!(
@@ -230,6 +235,17 @@ impl ClientAddress {
                  clients behind it are counted as one; trust it with `ClientAddress::behind`"
             );
         }
+    }
+}
+
+#[inline(always)]
+fn is_private(address: IpAddr) -> bool {
+    match address {
+        // 100.64.0.0/10 is shared address space, which some clouds use for their load balancers.
+        IpAddr::V4(v4) => {
+            v4.is_private() || v4.is_loopback() || v4.is_link_local() || v4.to_bits() >> 22 == 0x191
+        }
+        IpAddr::V6(v6) => v6.is_unique_local() || v6.is_loopback() || v6.is_unicast_link_local(),
     }
 }
 

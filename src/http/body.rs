@@ -10,19 +10,28 @@ pin_project! {
     #[derive(Debug)]
     pub struct ResponseBody<B> {
         #[pin]
-        inner: Option<B>,
-        own: Bytes,
+        source: Source<B>,
+    }
+}
+
+pin_project! {
+    #[project = SourceProjection]
+    #[derive(Debug)]
+    enum Source<B> {
+        Inner { #[pin] body: B },
+        // Boxed, so that the service's responses do not grow.
+        Own { unsent: Option<Box<Bytes>> },
     }
 }
 
 impl<B> ResponseBody<B> {
     #[inline]
     pub(super) fn inner(body: B) -> Self {
-        Self { inner: Some(body), own: Bytes::new() }
+        Self { source: Source::Inner { body } }
     }
 
     pub(super) fn own(bytes: Bytes) -> Self {
-        Self { inner: None, own: bytes }
+        Self { source: Source::Own { unsent: (!bytes.is_empty()).then(|| Box::new(bytes)) } }
     }
 }
 
@@ -41,20 +50,27 @@ impl<B: Body<Data = Bytes>> Body for ResponseBody<B> {
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, B::Error>>> {
-        let this = self.project();
-        match this.inner.as_pin_mut() {
-            Some(inner) => inner.poll_frame(cx),
-            None => Poll::Ready(
-                (!this.own.is_empty()).then(|| Ok(Frame::data(std::mem::take(this.own)))),
-            ),
+        match self.project().source.project() {
+            SourceProjection::Inner { body } => body.poll_frame(cx),
+            SourceProjection::Own { unsent } => {
+                Poll::Ready(unsent.take().map(|bytes| Ok(Frame::data(*bytes))))
+            }
         }
     }
 
     fn is_end_stream(&self) -> bool {
-        self.inner.as_ref().map_or(self.own.is_empty(), B::is_end_stream)
+        match &self.source {
+            Source::Inner { body } => body.is_end_stream(),
+            Source::Own { unsent } => unsent.is_none(),
+        }
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.inner.as_ref().map_or(SizeHint::with_exact(self.own.len() as u64), B::size_hint)
+        match &self.source {
+            Source::Inner { body } => body.size_hint(),
+            Source::Own { unsent } => {
+                SizeHint::with_exact(unsent.as_ref().map_or(0, |bytes| bytes.len() as u64))
+            }
+        }
     }
 }

@@ -10,6 +10,7 @@ use super::gate::Gate;
 use super::limit::Rule;
 use super::{ClientAddress, Denial, HeaderFormat, Limit, RateLimitLayer, RequestHead, Store};
 use crate::ConfigError;
+use crate::time::nanos;
 
 /// Sets up a [`RateLimitLayer`]. Mistakes are reported by [`build`](Self::build).
 #[must_use]
@@ -28,7 +29,7 @@ impl RateLimitBuilder {
             skips: Vec::new(),
             formats: vec![HeaderFormat::Draft10],
             on_denied: None,
-            max_delay: Duration::from_secs(60),
+            patience: nanos(Duration::from_secs(60)),
             shadow: false,
             expose_decision: false,
             no_peer_logged: Once::new(),
@@ -105,7 +106,7 @@ impl RateLimitBuilder {
     /// The longest that a leaky bucket may hold a request. One that it would hold for longer is
     /// denied, and not charged. The default is a minute.
     pub fn max_delay(mut self, longest: Duration) -> Self {
-        self.gate.max_delay = longest;
+        self.gate.patience = nanos(longest);
         self
     }
 

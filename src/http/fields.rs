@@ -4,7 +4,6 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use http::{HeaderMap, HeaderName, HeaderValue};
-use smallvec::SmallVec;
 
 use crate::time::saturate;
 use crate::{Clock, ConfigError, Decision, Quota};
@@ -42,20 +41,35 @@ pub(super) struct Policy {
     usual: OnceLock<(Quota, HeaderValue)>,
 }
 
+/// A structured list with a member for each policy.
 #[derive(Default)]
-struct List(SmallVec<[u8; 128]>);
+struct List(Vec<u8>);
 
 impl List {
-    #[inline]
-    fn member(&mut self, policy: &Policy, parameters: [(&[u8; 3], u64); 2]) {
-        if !self.0.is_empty() {
+    #[inline(always)]
+    fn member(&mut self, policy: &Policy, [(first, a), (second, b)]: [(&[u8; 3], u64); 2]) {
+        let (mut a_digits, mut b_digits) = (itoa::Buffer::new(), itoa::Buffer::new());
+        let (a, b) = (a_digits.format(a.min(LARGEST)), b_digits.format(b.min(LARGEST)));
+        // With no room to spare, the header value takes this allocation over and makes no other.
+        let length = policy.quoted.len() + first.len() + a.len() + second.len() + b.len();
+        if self.0.is_empty() {
+            self.0 = Vec::with_capacity(length);
+        } else {
+            self.0.reserve_exact(2 + length);
             self.0.extend_from_slice(b", ");
         }
         self.0.extend_from_slice(policy.quoted.as_bytes());
-        for (name, value) in parameters {
-            self.0.extend_from_slice(name);
-            self.0.extend_from_slice(itoa::Buffer::new().format(value.min(LARGEST)).as_bytes());
-        }
+        self.0.extend_from_slice(first);
+        self.0.extend_from_slice(a.as_bytes());
+        self.0.extend_from_slice(second);
+        self.0.extend_from_slice(b.as_bytes());
+    }
+
+    #[inline(always)]
+    fn state(&mut self, policy: &Policy, decision: &Decision) {
+        // A cost of 0 can pass before anything remains, and `Retry-After` must not be earlier than `t`.
+        let refill = decision.refill_after().min(decision.retry_after().unwrap_or(Duration::MAX));
+        self.member(policy, [(b";r=", decision.remaining()), (b";t=", whole_seconds(refill))]);
     }
 
     fn policy(&mut self, policy: &Policy, quota: Quota) {
@@ -79,8 +93,8 @@ impl List {
     }
 
     #[inline]
-    fn value(&self) -> HeaderValue {
-        HeaderValue::from_bytes(&self.0).expect("policy names are printable ASCII")
+    fn value(self) -> HeaderValue {
+        HeaderValue::try_from(self.0).expect("policy names are printable ASCII")
     }
 }
 
@@ -129,7 +143,7 @@ pub(super) struct Fields {
     /// `RateLimit-Policy`, then `RateLimit`.
     draft: Option<[HeaderValue; 2]>,
     /// The limit, what remains, and the reset.
-    legacy: Option<[u64; 3]>,
+    legacy: Option<Box<[u64; 3]>>,
 }
 
 impl Fields {
@@ -138,21 +152,14 @@ impl Fields {
         let mut limited =
             each.filter_map(|(policy, decision)| Some((policy, decision, decision.quota()?)));
         let (mut states, mut policies) = (List::default(), List::default());
-        let mut state = |policy, decision: &Decision| {
-            // A cost of 0 can pass before anything remains, and `Retry-After` must not be earlier than `t`.
-            let refill =
-                decision.refill_after().min(decision.retry_after().unwrap_or(Duration::MAX));
-            states
-                .member(policy, [(b";r=", decision.remaining()), (b";t=", whole_seconds(refill))]);
-        };
         let Some((first, decision, first_quota)) = limited.next() else { return };
-        state(first, decision);
+        states.state(first, decision);
         for (policy, decision, quota) in limited {
             if policies.0.is_empty() {
                 policies.policy(first, first_quota);
             }
             policies.policy(policy, quota);
-            state(policy, decision);
+            states.state(policy, decision);
         }
         let policies =
             if policies.0.is_empty() { first.header(first_quota) } else { policies.value() };
@@ -163,18 +170,24 @@ impl Fields {
     pub fn add_legacy(&mut self, binding: &Decision, epoch: Option<&Clock>) {
         let now = Duration::from_nanos(epoch.map_or(0, |clock| clock.now().wall()));
         let reset = whole_seconds(now.saturating_add(binding.reset_after()));
-        self.legacy = binding.quota().map(|quota| [quota.limit(), binding.remaining(), reset]);
+        self.legacy = binding.quota().map(|quota| Box::new([quota.limit(), binding.remaining(), reset]));
     }
 
     /// Adds to what an inner layer has written: the lists join, and the tighter legacy limit stays.
     #[inline]
     pub fn write(&mut self, headers: &mut HeaderMap) {
+        if self.draft.is_some() || self.legacy.is_some() {
+            self.write_all(headers);
+        }
+    }
+
+    fn write_all(&mut self, headers: &mut HeaderMap) {
         if let Some([policies, states]) = self.draft.take() {
             headers.append(RATELIMIT_POLICY, policies);
             headers.append(RATELIMIT, states);
         }
-        if let Some(figures) = self.legacy {
-            write_legacy(figures, headers);
+        if let Some(figures) = self.legacy.take() {
+            write_legacy(*figures, headers);
         }
     }
 }

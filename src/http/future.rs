@@ -131,7 +131,26 @@ where
     type Output = Result<Response<ResponseBody<R>>, S::Error>;
 
     #[inline]
-    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let this = self.as_mut().project();
+        let (StateProjection::Calling { future }, None) = (this.state.project(), this.watch) else {
+            return self.poll_with_stops(cx);
+        };
+        let mut polled = future.poll(cx);
+        if let Poll::Ready(Ok(response)) = &mut polled {
+            this.fields.write(response.headers_mut());
+        }
+        polled.map_ok(|response| response.map(ResponseBody::inner))
+    }
+}
+
+impl<S, B, R> ResponseFuture<S, B>
+where
+    S: Service<Request<B>, Response = Response<R>> + Clone,
+{
+    /// Kept apart, so that the usual request's response is not moved from state to state.
+    #[inline(never)]
+    fn poll_with_stops(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<<Self as Future>::Output> {
         let mut this = self.project();
         let mut response = loop {
             let next = match this.state.as_mut().project() {

@@ -1,11 +1,10 @@
 //! A layer's settings, and what they make of a request.
 
 use std::sync::Once;
-use std::time::Duration;
 
 use bytes::Bytes;
 use http::{Request, Response};
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use super::address::Ranges;
 use super::denial::{grpc_content_type, keyless};
@@ -13,7 +12,7 @@ use super::fields::Fields;
 use super::key::KeyError;
 use super::limit::{Ask, Rule};
 use super::route::Routes;
-use super::ruling::{BoxFuture, Charges, Docket, Ruling};
+use super::ruling::{BoxFuture, Charges, Docket, Places, Ruling};
 use super::store::{Taken, Terms};
 use super::{ClientAddress, Denial, HeaderFormat, RequestHead};
 use crate::time::nanos;
@@ -29,7 +28,8 @@ pub(super) struct Gate {
     pub skips: Vec<Ask<bool>>,
     pub formats: Vec<HeaderFormat>,
     pub on_denied: Option<OnDenied>,
-    pub max_delay: Duration,
+    /// The longest hold, in nanoseconds.
+    pub patience: u64,
     pub shadow: bool,
     pub expose_decision: bool,
     pub no_peer_logged: Once,
@@ -56,57 +56,95 @@ impl Gate {
     }
 
     /// Decides a request, and leaves its response's headers in `fields`.
-    #[inline]
+    ///
+    /// The usual layer, with one limit by the peer's address, takes a tuned path.
+    #[inline(always)]
     pub fn admit<B>(&self, request: &mut Request<B>, fields: &mut Fields) -> Step {
-        let head = RequestHead::new(request, &self.clients);
-        if self.skips(&head) {
+        if let [Rule { plain_check: Some(check), .. }] = &self.rules[..]
+            && let Some(key) = &self.clients.direct_key(request.headers(), request.extensions())
+        {
+            if self.skips(&RequestHead::new(request, &self.clients)) {
+                return Step::Pass;
+            }
+            let decision = &check(key);
+            if !decision.is_allowed() {
+                return self.conclude(request, Ruling::of_one(0, *decision, None), fields);
+            }
+            if self.expose_decision || !self.formats.is_empty() {
+                self.pass(request, std::iter::once((0, decision)), decision, fields);
+            }
             return Step::Pass;
         }
-        let mut covering =
-            self.rules.iter().enumerate().filter(|(_, rule)| rule.scope.covers(&head));
-        let Some((place, rule)) = covering.next() else { return Step::Pass };
-        let second = covering.next();
-        if second.is_none() && rule.traits.local {
-            let terms = Terms { max_delay: self.max_delay, refundable: rule.refund_if.is_some() };
-            match rule.meter.take(&head, terms) {
-                Ok(Some(Taken(ref decision, None))) if decision.is_allowed() => {
-                    self.pass(request, std::iter::once((place, decision)), decision, fields);
-                    return Step::Pass;
-                }
-                Ok(Some(Taken(decision, charge))) => {
-                    let mut ruling =
-                        Ruling { each: smallvec![(place, decision)], charges: Charges::default() };
-                    ruling.charges.local = charge.map(|charge| (charge, smallvec![place]));
-                    return self.conclude(request, ruling, fields);
-                }
-                Ok(None) => {}
-                Err(error) => return self.without_key(&head, &error),
-            }
-        }
+        self.admit_in_full(request, fields)
+    }
 
-        let mut docket = Docket::new(self.max_delay);
-        for (place, rule) in [(place, rule)].into_iter().chain(second).chain(covering) {
-            match rule.meter.pending(&head) {
-                Ok(pending) => docket.add(place, pending),
-                Err(error) => return self.without_key(&head, &error),
+    #[inline(never)]
+    fn admit_in_full<B>(&self, request: &mut Request<B>, fields: &mut Fields) -> Step {
+        let head = RequestHead::new(request, &self.clients);
+        let place = match &self.rules[..] {
+            _ if self.skips(&head) => return Step::Pass,
+            [only] if only.scope.is_everything() => 0,
+            _ => match self.covering(&head)[..] {
+                [] => return Step::Pass,
+                [only] => only,
+                ref several => {
+                    let docket = self.docket(&head, several);
+                    return self.decide(request, docket, fields);
+                }
+            },
+        };
+        let (rule, mut taken) = (&self.rules[place], Taken::default());
+        if rule.traits.local {
+            let terms = Terms { patience: self.patience, refundable: rule.refund_if.is_some() };
+            rule.meter.take(&head, terms, &mut taken);
+        }
+        match &taken.decision {
+            Some(decision) if decision.is_allowed() && taken.charge.is_none() => {
+                self.pass(request, std::iter::once((place, decision)), decision, fields);
+                Step::Pass
+            }
+            Some(decision) => self.conclude(request, Ruling::of_one(place, *decision, taken.charge), fields),
+            None => {
+                let docket = self.docket(&head, &[place]);
+                self.decide(request, docket, fields)
             }
         }
-        docket.decide().map_or_else(Step::AskRedis, |ruling| self.conclude(request, ruling, fields))
+    }
+
+    fn covering(&self, head: &RequestHead<'_>) -> Places {
+        (0..self.rules.len()).filter(|place| self.rules[*place].scope.covers(head)).collect()
+    }
+
+    fn docket(&self, head: &RequestHead<'_>, places: &[usize]) -> Result<Docket, KeyError> {
+        let mut docket = Docket::new(self.patience);
+        for &place in places {
+            docket.add(place, self.rules[place].meter.pending(head)?);
+        }
+        Ok(docket)
+    }
+
+    #[inline(never)]
+    fn decide<B>(&self, request: &mut Request<B>, docket: Result<Docket, KeyError>, fields: &mut Fields) -> Step {
+        match docket.map(Docket::decide) {
+            Ok(Ok(ruling)) => self.conclude(request, ruling, fields),
+            Ok(Err(asking)) => Step::AskRedis(asking),
+            Err(error) => self.without_key(request, &error),
+        }
     }
 
     #[cold]
-    fn without_key(&self, head: &RequestHead<'_>, error: &KeyError) -> Step {
+    fn without_key<B>(&self, request: &Request<B>, error: &KeyError) -> Step {
         if let KeyError::NoPeer(error) = error {
             self.no_peer_logged.call_once(|| tracing::error!("{error}"));
         }
         if self.shadow {
             Step::Pass
         } else {
-            Step::Answer(Box::new(keyless(error, grpc_content_type(head.method(), head.headers()))))
+            Step::Answer(Box::new(keyless(error, grpc_content_type(request.method(), request.headers()))))
         }
     }
 
-    #[inline]
+    #[inline(never)]
     fn pass<'a, B>(
         &'a self,
         request: &mut Request<B>,
@@ -134,6 +172,7 @@ impl Gate {
         }
     }
 
+    #[inline(never)]
     pub fn conclude<B>(
         &self,
         request: &mut Request<B>,

@@ -81,6 +81,10 @@ impl KeyBy {
         Self(Source::Both(Box::new([self, other])))
     }
 
+    pub(super) fn is_address(&self) -> bool {
+        matches!(self.0, Source::Address)
+    }
+
     #[inline]
     pub(super) fn key(&self, request: &RequestHead<'_>) -> Result<Key, KeyError> {
         match &self.0 {

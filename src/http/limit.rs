@@ -5,7 +5,7 @@ use http::{Method, StatusCode};
 use super::fields::Policy;
 use super::key::KeyError;
 use super::route::Routes;
-use super::store::{Order, Pending, Taken, Terms, Traits};
+use super::store::{Check, Order, Pending, Taken, Terms, Traits};
 use super::{KeyBy, RequestHead, Store};
 use crate::{ConfigError, Key, Plan};
 
@@ -59,10 +59,13 @@ pub(super) struct Rule {
     pub traits: Traits,
     pub refund_if: Option<RefundIf>,
     pub meter: Box<dyn Metering>,
+    /// Set if checking the client's address is all that there is to this limit.
+    pub plain_check: Option<Check>,
 }
 
 pub(super) trait Metering: Send + Sync {
-    fn take(&self, request: &RequestHead<'_>, terms: Terms) -> Result<Option<Taken>, KeyError>;
+    /// Leaves `taken` empty if the request has no key, or its store is not in this process.
+    fn take(&self, request: &RequestHead<'_>, terms: Terms, taken: &mut Taken);
     fn pending(&self, request: &RequestHead<'_>) -> Result<Pending, KeyError>;
 }
 
@@ -152,7 +155,9 @@ impl<S: Store> Limit<S> {
     pub(super) fn into_rule(self) -> Result<Rule, ConfigError> {
         let Self { name, meter, scope, refund_if, error } = self;
         error.map_or(Ok(()), Err)?;
+        let is_plain = meter.is_plain() && scope.is_everything() && refund_if.is_none();
         Ok(Rule {
+            plain_check: meter.store.plain_check().filter(|_| is_plain),
             policy: Policy::new(name)?,
             scope,
             traits: meter.store.traits(),
@@ -163,6 +168,7 @@ impl<S: Store> Limit<S> {
 }
 
 impl Scope {
+    #[inline]
     pub fn is_everything(&self) -> bool {
         self.routes.is_empty() && self.methods.is_empty() && self.skips.is_empty()
     }
@@ -176,6 +182,14 @@ impl Scope {
 }
 
 impl<S: Store> Meter<S> {
+    /// By address, at a cost of 1 and with no plan.
+    fn is_plain(&self) -> bool {
+        self.key.as_ref().is_some_and(KeyBy::is_address)
+            && self.route_costs.is_empty()
+            && self.cost.is_none()
+            && self.plan.is_none()
+    }
+
     #[inline(always)]
     fn with_order<R>(
         &self,
@@ -194,8 +208,8 @@ impl<S: Store> Meter<S> {
 }
 
 impl<S: Store> Metering for Meter<S> {
-    fn take(&self, request: &RequestHead<'_>, terms: Terms) -> Result<Option<Taken>, KeyError> {
-        self.with_order(request, |order| self.store.take(order, terms))
+    fn take(&self, request: &RequestHead<'_>, terms: Terms, taken: &mut Taken) {
+        _ = self.with_order(request, |order| self.store.take(order, terms, taken));
     }
 
     fn pending(&self, request: &RequestHead<'_>) -> Result<Pending, KeyError> {

@@ -1,25 +1,32 @@
 //! Deciding a request that several limits cover, in this process or in Redis.
 
 use std::pin::Pin;
-use std::time::Duration;
 
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
 use super::store::Pending;
 #[cfg(feature = "redis")]
 use crate::redis::{SharedCharge, SharedRequest};
 use crate::store::{Claims, Mode, Turn, attempt};
-use crate::time::nanos;
 use crate::{Charge, Decision, Owned};
 
 pub(super) type BoxFuture<T> = Pin<Box<dyn Future<Output = T> + Send>>;
 /// The places of limits in their layer.
-type Places = SmallVec<[usize; 4]>;
+pub(super) type Places = SmallVec<[usize; 4]>;
 
 pub(super) struct Ruling {
     /// Each limit's place and decision, in the layer's order.
     pub each: SmallVec<[(usize, Decision); 2]>,
     pub charges: Charges,
+}
+
+impl Ruling {
+    /// The ruling of the local limit at `place`.
+    pub fn of_one(place: usize, decision: Decision, charge: Option<Box<Charge>>) -> Self {
+        let mut ruling = Self { each: smallvec![(place, decision)], charges: Charges::default() };
+        ruling.charges.local = charge.map(|charge| (charge, smallvec![place]));
+        ruling
+    }
 }
 
 /// What a request was charged, with the places of the limits in each charge.
@@ -71,16 +78,17 @@ impl Charges {
 
 /// The requests of the limits that cover one HTTP request.
 pub(super) struct Docket {
-    max_delay: Duration,
+    /// The longest hold, in nanoseconds.
+    patience: u64,
     local: (Owned, Places),
     #[cfg(feature = "redis")]
     shared: Option<(SharedRequest, Places)>,
 }
 
 impl Docket {
-    pub fn new(max_delay: Duration) -> Self {
+    pub fn new(patience: u64) -> Self {
         Self {
-            max_delay,
+            patience,
             local: (Owned(Vec::new()), Places::new()),
             #[cfg(feature = "redis")]
             shared: None,
@@ -97,7 +105,7 @@ impl Docket {
             Pending::Shared(request) => {
                 let (request, mut places) = match self.shared.take() {
                     Some((earlier, places)) => (earlier.and(*request), places),
-                    None => (request.within(self.max_delay), Places::new()),
+                    None => (request.within(std::time::Duration::from_nanos(self.patience)), Places::new()),
                 };
                 places.push(place);
                 self.shared = Some((request, places));
@@ -119,7 +127,7 @@ impl Docket {
         let (claims, places) = self.local;
         let list = claims.list();
         let taken =
-            attempt(&list, Mode::Take { patience: nanos(self.max_delay), turn: Turn::Check });
+            attempt(&list, Mode::Take { patience: self.patience, turn: Turn::Check });
         taken.count(&list);
         drop(list);
         let mut ruling = Ruling {
@@ -140,7 +148,7 @@ impl Docket {
     async fn decide_with(self, (request, places): (SharedRequest, Places)) -> Ruling {
         let (passes, peeked) = {
             let list = self.local.0.list();
-            let peeked = attempt(&list, Mode::Peek { patience: nanos(self.max_delay) });
+            let peeked = attempt(&list, Mode::Peek { patience: self.patience });
             if !peeked.decision.is_allowed() {
                 peeked.count(&list);
             }

@@ -66,26 +66,28 @@ where
 
     #[inline]
     fn call(&mut self, mut request: Request<B>) -> Self::Future {
-        let (gate, mut fields) = (&self.layer.0, Fields::default());
-        match gate.admit(&mut request, &mut fields) {
+        let mut fields = Fields::default();
+        match self.layer.0.admit(&mut request, &mut fields) {
             Step::Pass => ResponseFuture::calling(self.inner.call(request), fields, None),
-            Step::Watch(charges) => ResponseFuture::calling(
-                self.inner.call(request),
-                fields,
-                Some((gate.clone(), charges)),
-            ),
-            step => {
-                // Being ready may have reserved capacity, which must go with the request.
-                let unready = self.inner.clone();
-                ResponseFuture::stopped(
-                    gate.clone(),
-                    step,
-                    std::mem::replace(&mut self.inner, unready),
-                    request,
-                    fields,
-                )
-            }
+            step => self.follow(step, request, fields),
         }
+    }
+}
+
+impl<S: Clone> RateLimitService<S> {
+    #[inline(never)]
+    fn follow<B>(&mut self, step: Step, request: Request<B>, fields: Fields) -> ResponseFuture<S, B>
+    where
+        S: Service<Request<B>>,
+    {
+        let gate = self.layer.0.clone();
+        if let Step::Watch(charges) = step {
+            return ResponseFuture::calling(self.inner.call(request), fields, Some((gate, charges)));
+        }
+        // Being ready may have reserved capacity, which must go with the request.
+        let unready = self.inner.clone();
+        let ready = std::mem::replace(&mut self.inner, unready);
+        ResponseFuture::stopped(gate, step, ready, request, fields)
     }
 }
 

@@ -1,11 +1,11 @@
 //! The seam between the layer and the stores.
 
-use std::time::Duration;
+use std::any::TypeId;
 
 #[cfg(feature = "redis")]
 use crate::redis::{Shared, SharedRequest};
-use crate::store::Claims;
-use crate::{Charge, Clock, Decision, Key, Keyed, Limiter, Plan, Request, Unkeyed};
+use crate::store::{Claims, Turn};
+use crate::{Charge, Clock, Decision, FixedWindow, Key, Keyed, Limiter, Owned, Plan, Request, SlidingCounter, SlidingLog, TokenBucket, Unkeyed};
 
 /// A store that the layer can use: [`Keyed`], [`Unkeyed`] or, with the `redis` feature, `Shared`.
 ///
@@ -21,11 +21,19 @@ pub trait Store: Send + Sync + 'static {
     fn pending(&self, order: Order<'_, Self::Limiter>) -> Pending;
 
     /// Decides a request that no other limit has a say in, if that takes no I/O.
+    ///
+    /// The answer is written in place, since copying a fresh decision stalls the processor.
     #[doc(hidden)]
-    fn take(&self, _order: Order<'_, Self::Limiter>, _terms: Terms) -> Option<Taken> {
+    fn take(&self, _order: Order<'_, Self::Limiter>, _terms: Terms, _taken: &mut Taken) {}
+
+    /// The store's plain check, if no limiter that it could be given would hold a request.
+    #[doc(hidden)]
+    fn plain_check(&self) -> Option<Check> {
         None
     }
 }
+
+pub type Check = Box<dyn Fn(&Key) -> Decision + Send + Sync>;
 
 pub struct Traits {
     pub(super) keyed: bool,
@@ -42,12 +50,18 @@ pub struct Order<'a, L> {
 
 #[derive(Clone, Copy)]
 pub struct Terms {
-    pub(super) max_delay: Duration,
+    /// The longest hold, in nanoseconds.
+    pub(super) patience: u64,
     /// Whether the charge is wanted even if the request is not held.
     pub(super) refundable: bool,
 }
 
-pub struct Taken(pub(super) Decision, pub(super) Option<Box<Charge>>);
+#[derive(Default)]
+pub struct Taken {
+    pub(super) decision: Option<Decision>,
+    /// Kept only if the request is held, or may be refunded.
+    pub(super) charge: Option<Box<Charge>>,
+}
 
 /// One limit's request, yet to be decided.
 pub enum Pending {
@@ -57,13 +71,11 @@ pub enum Pending {
 }
 
 #[inline(always)]
-fn take(request: Request<impl Claims>, terms: Terms) -> Taken {
-    match request.within(terms.max_delay).charge() {
-        Ok(charge) if terms.refundable || charge.decision().is_queued() => {
-            Taken(charge.decision(), Some(Box::new(charge.into_owned())))
-        }
-        Ok(charge) => Taken(charge.decision(), None),
-        Err(refusal) => Taken(refusal.decision(), None),
+fn take(claims: &impl Claims, terms: Terms, taken: &mut Taken) {
+    let (decision, stubs) = claims.take(terms.patience, Turn::Check);
+    taken.decision = Some(decision);
+    if decision.is_queued() || terms.refundable && decision.is_allowed() {
+        taken.charge = Some(Box::new(Charge { claims: Owned::of(claims), decision, stubs }));
     }
 }
 
@@ -93,9 +105,20 @@ impl<L: Limiter> Store for Keyed<L> {
         Pending::Local(fill!(self.request(order.key), order).into_owned())
     }
 
-    #[inline]
-    fn take(&self, order: Order<'_, L>, terms: Terms) -> Option<Taken> {
-        Some(take(fill!(self.request(order.key), order), terms))
+    #[inline(always)]
+    fn take(&self, order: Order<'_, L>, terms: Terms, taken: &mut Taken) {
+        take(&fill!(self.request(order.key), order).claims, terms, taken);
+    }
+
+    fn plain_check(&self) -> Option<Check> {
+        let never_queue = [
+            TypeId::of::<FixedWindow>(),
+            TypeId::of::<SlidingLog>(),
+            TypeId::of::<SlidingCounter>(),
+            TypeId::of::<TokenBucket>(),
+        ];
+        let store = never_queue.contains(&TypeId::of::<L>()).then(|| self.clone())?;
+        Some(Box::new(move |key| store.check(key)))
     }
 }
 
@@ -111,9 +134,9 @@ impl<L: Limiter> Store for Unkeyed<L> {
         Pending::Local(fill!(self.request(), order).into_owned())
     }
 
-    #[inline]
-    fn take(&self, order: Order<'_, L>, terms: Terms) -> Option<Taken> {
-        Some(take(fill!(self.request(), order), terms))
+    #[inline(always)]
+    fn take(&self, order: Order<'_, L>, terms: Terms, taken: &mut Taken) {
+        take(&fill!(self.request(), order).claims, terms, taken);
     }
 }
 
