@@ -1,0 +1,219 @@
+//! A small public API with a free and a paid plan, and a lower limit on its costly search.
+//!
+//! ```text
+//! cargo run --example public_api --all-features
+//! curl -i -H 'x-api-key: demo-free-key' http://127.0.0.1:8000/search
+//! ```
+
+use std::net::SocketAddr;
+
+use anyhow::Context;
+use axum::extract::Request;
+use axum::{Extension, Router, middleware::map_request, routing::get};
+use clap::Parser;
+use http::StatusCode;
+use sluicegate::http::{ClientAddress, KeyBy, Limit, RateLimitLayer, RequestHead, Store};
+use sluicegate::redis::{OnOutage, Redis, Shared};
+use sluicegate::{AnyLimiter, Key, Keyed, Quota, TokenBucket};
+
+const FREE: TokenBucket = TokenBucket::new(Quota::per_minute(60));
+const PAID: TokenBucket = TokenBucket::new(Quota::per_minute(1000)).with_burst(200);
+const FREE_SEARCH: TokenBucket = TokenBucket::new(Quota::per_minute(10));
+const PAID_SEARCH: TokenBucket = TokenBucket::new(Quota::per_minute(100)).with_burst(20);
+
+const CHOICES: &str = "\
+Algorithm: token bucket. Clients come in bursts, and a bucket allows one of a set size while it
+  holds the average, with no window edge at which twice the quota gets through.
+Key: the account that the API key belongs to. Customers share addresses and move between them,
+  and an account's keys must not multiply its quota. A missing or invented key has no account, so
+  it counts against the client's address and earns no fresh quota.";
+
+/// A small public API with a free and a paid plan. Try the keys demo-free-key and demo-paid-key.
+#[derive(Parser)]
+struct Options {
+    /// The address to listen on; port 0 picks a free one
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:8000")]
+    listen: SocketAddr,
+    /// Believe X-Forwarded-For from this address or range; may be repeated
+    #[arg(long, value_name = "CIDR")]
+    trusted_proxy: Vec<String>,
+    /// Share the quotas with other instances through this Redis
+    #[arg(long, value_name = "URL")]
+    redis: Option<String>,
+    /// How many instances divide the quota while Redis is down
+    #[arg(long, value_name = "N", default_value_t = 2, requires = "redis")]
+    instances: u32,
+}
+
+#[derive(Clone, Copy)]
+struct Account {
+    id: u64,
+    is_paid: bool,
+}
+
+/// Stands in for a database of hashed keys.
+fn find_account(api_key: &[u8]) -> Option<Account> {
+    match api_key {
+        b"demo-free-key" => Some(Account { id: 1, is_paid: false }),
+        b"demo-paid-key" => Some(Account { id: 2, is_paid: true }),
+        _ => None,
+    }
+}
+
+/// Turns nobody away, so that guesses at keys reach the limiter and are counted.
+async fn identify(mut request: Request) -> Request {
+    let api_key = request.headers().get("x-api-key");
+    if let Some(account) = api_key.and_then(|key| find_account(key.as_bytes())) {
+        request.extensions_mut().insert(account);
+    }
+    request
+}
+
+async fn results(account: Option<Extension<Account>>) -> (StatusCode, String) {
+    match account {
+        Some(account) => (StatusCode::OK, format!("results for account {}\n", account.id)),
+        None => (StatusCode::UNAUTHORIZED, "send a valid x-api-key\n".into()),
+    }
+}
+
+/// A limit for each account: the store's own limiter is the free plan.
+fn by_account<S: Store<Limiter = AnyLimiter>>(name: &str, store: S, paid: TokenBucket) -> Limit<S> {
+    let is_paid = |request: &RequestHead<'_>| {
+        request.extensions().get::<Account>().is_some_and(|account| account.is_paid)
+    };
+    Limit::new(name, store)
+        .key(KeyBy::extension(|account: &Account| Key::new(&account.id)))
+        .plan(move |request| is_paid(request).then(|| paid.into()))
+        .refund_if(|status| status.is_server_error())
+}
+
+fn router<S: Store<Limiter = AnyLimiter>>(
+    clients: ClientAddress,
+    store: impl Fn(&str, AnyLimiter) -> anyhow::Result<S>,
+) -> anyhow::Result<Router> {
+    let limits = RateLimitLayer::builder()
+        .limit(by_account("plan", store("plan", FREE.into())?, PAID))
+        .limit(
+            by_account("search", store("search", FREE_SEARCH.into())?, PAID_SEARCH)
+                .route("/search"),
+        )
+        .client_address(clients)
+        .skip_route("/health")
+        .build()?;
+    // The layer added last runs first.
+    Ok(Router::new()
+        .route("/items", get(results))
+        .route("/search", get(results))
+        .route("/health", get("ok\n"))
+        .layer(limits)
+        .layer(map_request(identify)))
+}
+
+fn in_redis(clients: ClientAddress, redis: &Redis, instances: u32) -> anyhow::Result<Router> {
+    router(clients, |name, free| {
+        Ok(Shared::builder(name, free).central(redis, OnOutage::Share(instances))?)
+    })
+}
+
+fn outage_policy(options: &Options) -> String {
+    match options.redis {
+        None => {
+            "none is needed, as the quotas are in this process. Share them with --redis.".into()
+        }
+        Some(_) => format!(
+            "each instance allows 1/{} of the quota while Redis is down. Failing closed would\n  \
+             turn paying customers away, and failing open would leave the search unguarded.",
+            options.instances
+        ),
+    }
+}
+
+#[tokio::main]
+async fn main() -> anyhow::Result<()> {
+    let options = Options::parse();
+    tracing_subscriber::fmt().with_writer(std::io::stderr).init();
+    // For rediss:// URLs. rustls leaves the choice of cryptography to the program.
+    #[allow(deprecated, reason = "ring has no post-quantum key exchange, but is quick to build")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+
+    let clients = ClientAddress::behind(&options.trusted_proxy)?;
+    let app = match &options.redis {
+        Some(url) => in_redis(clients, &Redis::connect(url).await?, options.instances)?,
+        None => router(clients, |name, free| Ok(Keyed::builder(free).name(name).build()))?,
+    };
+    let listener = tokio::net::TcpListener::bind(options.listen)
+        .await
+        .with_context(|| format!("cannot listen on {}", options.listen))?;
+    println!("Free (demo-free-key): {FREE}, and on /search {FREE_SEARCH}");
+    println!("Paid (demo-paid-key): {PAID}, and on /search {PAID_SEARCH}");
+    println!("{CHOICES}\nOutage policy: {}", outage_policy(&options));
+    println!("listening on http://{}", listener.local_addr()?);
+    Ok(axum::serve(listener, app.into_make_service_with_connect_info::<SocketAddr>()).await?)
+}
+
+#[cfg(test)]
+#[path = "../tests/support/server.rs"]
+mod redis_server;
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use axum::{body::Body, extract::ConnectInfo};
+    use sluicegate::ManualClock;
+    use tower::ServiceExt;
+
+    use super::*;
+
+    fn local() -> Router {
+        let store = |_: &str, free| Ok(Keyed::builder(free).clock(ManualClock::new()).build());
+        router(ClientAddress::default(), store).unwrap()
+    }
+
+    async fn status(app: &Router, path: &str, api_key: &str) -> u16 {
+        let request = Request::get(path)
+            .header("x-api-key", api_key)
+            .extension(ConnectInfo(SocketAddr::from(([192, 0, 2, 1], 4000))));
+        app.clone().oneshot(request.body(Body::empty()).unwrap()).await.unwrap().status().as_u16()
+    }
+
+    async fn passes(app: &Router, path: &str, api_key: &str) -> usize {
+        let mut passes = 0;
+        for _ in 0..250 {
+            passes += usize::from(status(app, path, api_key).await == 200);
+        }
+        passes
+    }
+
+    #[tokio::test]
+    async fn each_plan_has_its_burst_and_searches_count_against_it() {
+        let app = local();
+        for (api_key, searches, all) in [("demo-free-key", 10, 60), ("demo-paid-key", 20, 200)] {
+            assert_eq!(passes(&app, "/search", api_key).await, searches);
+            assert_eq!(passes(&app, "/items", api_key).await, all - searches);
+        }
+    }
+
+    #[tokio::test]
+    async fn invented_keys_share_their_address_s_quota() {
+        let app = local();
+        for guess in 0..100 {
+            let expected = if guess < 60 { 401 } else { 429 };
+            assert_eq!(status(&app, "/items", &format!("guess-{guess}")).await, expected);
+        }
+        assert_eq!(status(&app, "/items", "demo-free-key").await, 200);
+        assert_eq!(status(&app, "/health", "").await, 200);
+    }
+
+    #[tokio::test]
+    async fn instances_share_a_plan_and_fall_back_to_their_part_of_it() {
+        let mut server = redis_server::Server::start();
+        let redis = Redis::builder(&server.url()).deadline(Duration::from_secs(5));
+        let redis = redis.clock(ManualClock::new()).connect().await.unwrap();
+        let [first, second] = [(); 2].map(|()| in_redis(Default::default(), &redis, 2).unwrap());
+        assert_eq!(passes(&first, "/items", "demo-free-key").await, 60);
+        assert_eq!(passes(&second, "/items", "demo-free-key").await, 0);
+        server.kill();
+        assert_eq!(passes(&second, "/items", "demo-paid-key").await, 100);
+    }
+}

@@ -1,0 +1,144 @@
+//! The headers that describe a limit.
+
+use std::time::Duration;
+
+use sluicegate::http::{HeaderFormat, Limit, RateLimitLayer};
+use sluicegate::{ManualClock, Plan};
+
+use crate::support::*;
+
+const LARGEST: i64 = 999_999_999_999_999;
+
+fn legacy(reply: &Reply) -> [String; 3] {
+    ["limit", "remaining", "reset"].map(|name| reply.header(&format!("x-ratelimit-{name}")))
+}
+
+#[tokio::test]
+async fn the_default_is_draft_10_alone() {
+    let clock = ManualClock::new();
+    clock.set(seconds(30));
+    let store = store_on(&clock, "fixed-window 100/min");
+    assert!(store.check_n(&ip(CLIENT), 49).is_allowed());
+    let app = axum::Router::new().fallback(echo_status).layer(RateLimitLayer::new(store));
+    let reply = send(&app, get("/")).await;
+    assert_eq!(reply.header("ratelimit-policy"), r#""default";q=100;w=60"#);
+    assert_eq!(reply.header("ratelimit"), r#""default";r=50;t=30"#);
+    assert_eq!((legacy(&reply).concat(), reply.header("retry-after")), Default::default());
+}
+
+#[tokio::test]
+async fn t_is_the_time_until_remaining_rises_and_not_the_reset() {
+    let store = store_on(&ManualClock::new(), "token-bucket 10/min");
+    let app = app(layer(Limit::new("default", store).cost(|_| 5)));
+    assert_eq!(send(&app, get("/")).await.header("ratelimit"), r#""default";r=5;t=6"#);
+}
+
+#[tokio::test]
+async fn the_window_is_whole_seconds_and_integers_stay_in_range() {
+    for (quota, policy) in [
+        ("5/100ms", [50, 1]),
+        ("7/300ms", [70, 3]),
+        ("10/1500ms", [20, 3]),
+        ("1/1ns", [1_000_000_000, 1]),
+        ("0/min", [0, 60]),
+        ("999999999999999/1ms", [LARGEST, 1]),
+        ("1/3000d 1ns", [1, 3000 * 86_400 + 1]),
+    ] {
+        let store = store_on(&ManualClock::new(), &format!("fixed-window {quota}"));
+        let reply = send(&app(layer(Limit::new("default", store))), get("/")).await;
+        assert_eq!(reply.members("ratelimit-policy", ["q", "w"])[0].1, policy, "{quota}");
+        assert_eq!(reply.members("ratelimit", ["r", "t"]).len(), 1);
+    }
+    let slow = store_on(&ManualClock::new(), "token-bucket 1/d burst 999999999999");
+    let app = app(layer(Limit::new("default", slow).cost(|_| 999_999_999_999)));
+    send(&app, get("/")).await;
+    assert_eq!(send(&app, get("/")).await.members("ratelimit", ["r", "t"])[0].1, [0, 86_400]);
+}
+
+#[tokio::test]
+async fn every_count_of_remaining_is_written_right() {
+    let clock = ManualClock::new();
+    let app = app(layer(Limit::new("default", store_on(&clock, "fixed-window 1100/2000s"))));
+    for used in 1..=1100 {
+        clock.advance(Duration::from_millis(1500));
+        let (remaining, refill) = (1100 - used, 2000 - used * 3 / 2);
+        let expected = format!(r#""default";r={remaining};t={refill}"#);
+        assert_eq!(send(&app, get("/")).await.header("ratelimit"), expected);
+    }
+}
+
+#[tokio::test]
+async fn hostile_names_stay_text_in_headers_and_json() {
+    let longest = "\"".repeat(128);
+    for name in [r#"a";q=1, "b"#, r"back\slash\", r#""]}<script>"#, " %0d%0a ", &longest] {
+        let reply = send(&app(layer(Limit::new(name, per_minute(0)))), get("/")).await;
+        assert_eq!(reply.members("ratelimit-policy", ["q", "w"]), [(name.into(), [0, 60])]);
+        assert_eq!(reply.members("ratelimit", ["r", "t"]), [(name.into(), [0, 0])]);
+        assert_eq!(reply.json()["violated-policies"], serde_json::json!([name]));
+    }
+}
+
+#[test]
+fn names_that_a_header_cannot_hold_are_refused() {
+    for name in ["", "a\r\nset-cookie: b", "tab\t", "nul\0", "\x7f", "naïve", &"a".repeat(129)] {
+        let error = layer(Limit::new(name, per_minute(1))).build().unwrap_err().to_string();
+        assert!(error.contains("printable ASCII") && !error.contains(char::is_control), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn the_legacy_reset_is_unix_time_or_seconds_from_now() {
+    let clock = ManualClock::new();
+    clock.set(Duration::from_millis(1_800_000_020_500));
+    let formats =
+        [(HeaderFormat::XRateLimitEpoch, "1800000060"), (HeaderFormat::XRateLimitSeconds, "40")];
+    for (format, reset) in formats {
+        let limit = Limit::new("default", store_on(&clock, "fixed-window 1/min"));
+        let app = app(layer(limit).headers([format]));
+        for status in [200, 429] {
+            let reply = send(&app, get("/")).await;
+            assert_eq!((reply.status, reply.header("ratelimit")), (status, "".into()));
+            assert_eq!(legacy(&reply), ["1", "0", reset]);
+        }
+    }
+}
+
+#[tokio::test]
+async fn the_legacy_headers_describe_the_limit_with_room_for_the_fewest_requests() {
+    let units = Limit::new("units", per_minute(100)).cost(|_| 40);
+    let formats = [HeaderFormat::Draft10, HeaderFormat::XRateLimitSeconds];
+    let reply = send(&app(layer(limit(10)).limit(units).headers(formats)), get("/")).await;
+    assert_eq!(legacy(&reply), ["100", "60", "60"]);
+    assert_eq!(reply.header("ratelimit"), r#""default";r=9;t=60, "units";r=60;t=60"#);
+    assert_eq!(reply.header("ratelimit-policy"), r#""default";q=10;w=60, "units";q=100;w=60"#);
+}
+
+#[tokio::test]
+async fn stacked_layers_join_their_lists_and_keep_the_tighter_legacy_limit() {
+    let formats = [HeaderFormat::Draft10, HeaderFormat::XRateLimitSeconds];
+    for (inner, outer) in [(2, 9), (9, 2)] {
+        let outer = layer(Limit::new("outer", per_minute(outer))).headers(formats);
+        let app = app(layer(limit(inner)).headers(formats)).layer(outer.build().unwrap());
+        let reply = send(&app, get("/")).await;
+        assert_eq!(reply.members("ratelimit", ["r", "t"]).len(), 2);
+        assert_eq!(legacy(&reply), ["2", "1", "60"]);
+    }
+}
+
+#[tokio::test]
+async fn with_headers_off_a_denial_still_says_when_to_retry() {
+    let app = app(layer(limit(1)).headers([]));
+    for retry_after in ["", "60"] {
+        let reply = send(&app, get("/")).await;
+        assert!(!reply.headers.keys().any(|name| name.as_str().contains("ratelimit")));
+        assert_eq!(reply.header("retry-after"), retry_after);
+    }
+}
+
+#[tokio::test]
+async fn an_exempt_limit_has_no_member() {
+    let exempt = || Limit::new("exempt", per_minute(1)).plan(|_| Some(Plan::Exempt));
+    let reply = send(&app(layer(exempt()).limit(limit(2))), get("/")).await;
+    assert_eq!(reply.header("ratelimit"), r#""default";r=1;t=60"#);
+    assert!(!send(&app(layer(exempt())), get("/")).await.headers.contains_key("ratelimit"));
+}
