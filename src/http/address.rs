@@ -3,6 +3,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
+use axum::extract::connect_info::{ConnectInfo, MockConnectInfo};
 use http::header::FORWARDED;
 use http::{Extensions, HeaderMap, HeaderName};
 use ipnet::{IpNet, Ipv4Net};
@@ -81,6 +82,7 @@ impl Ranges {
         Ok(())
     }
 
+    #[inline]
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
@@ -151,7 +153,6 @@ impl ClientAddress {
     /// # Errors
     ///
     /// If the answer depends on the peer, and the server gave none.
-    #[inline]
     pub fn resolve(
         &self,
         headers: &HeaderMap,
@@ -191,31 +192,41 @@ impl ClientAddress {
     /// As [`resolve`](Self::resolve).
     #[inline]
     pub fn key(&self, headers: &HeaderMap, extensions: &Extensions) -> Result<Key, NoPeerAddress> {
-        Ok(Key::network(self.resolve(headers, extensions)?, self.v6_prefix))
+        Ok(self.key_of(self.resolve(headers, extensions)?))
     }
 
-    #[inline]
-    fn notice_proxy(&self, peer: IpAddr, headers: &HeaderMap) {
-        let is_private = match peer {
-            // 100.64.0.0/10 is shared address space, which some clouds use for their load balancers.
-            IpAddr::V4(v4) => {
-                v4.is_private()
-                    || v4.is_loopback()
-                    || v4.is_link_local()
-                    || v4.to_bits() >> 22 == 0x191
-            }
-            IpAddr::V6(v6) => {
-                v6.is_unique_local() || v6.is_loopback() || v6.is_unicast_link_local()
-            }
-        };
-        if is_private && !headers.is_empty() && self.ignored.load(Relaxed) < WARN_AFTER {
-            self.notice_header(peer, headers);
+    /// The usual case, which stays in registers: axum's peer is the client, and has nothing to be
+    /// warned about.
+    #[inline(always)]
+    pub(super) fn direct_key(&self, headers: &HeaderMap, extensions: &Extensions) -> Option<Key> {
+        if !matches!(&self.trust, Trust::Ranges(proxies) if proxies.is_empty()) {
+            return None;
+        }
+        let key = |peer: IpAddr| (!self.is_unheard_proxy(peer, headers)).then(|| self.key_of(peer));
+        match &extensions.get::<ConnectInfo<SocketAddr>>()?.0 {
+            SocketAddr::V4(peer) => key(IpAddr::V4(*peer.ip())),
+            SocketAddr::V6(peer) => key(peer.ip().to_canonical()),
         }
     }
 
-    fn notice_header(&self, peer: IpAddr, headers: &HeaderMap) {
+    #[inline(always)]
+    pub(super) fn key_of(&self, client: IpAddr) -> Key {
+        Key::network(client, self.v6_prefix)
+    }
+
+    /// Whether an untrusted peer looks like a proxy, and the log has yet to say so.
+    #[inline(always)]
+    fn is_unheard_proxy(&self, peer: IpAddr, headers: &HeaderMap) -> bool {
+        is_private(peer) && self.ignored.load(Relaxed) < WARN_AFTER && self.is_forwarded(headers)
+    }
+
+    fn is_forwarded(&self, headers: &HeaderMap) -> bool {
         let names = [&self.header, &X_FORWARDED_FOR, &FORWARDED, &X_REAL_IP];
-        if headers.keys().any(|name| names.contains(&name))
+        headers.keys().any(|name| names.contains(&name))
+    }
+
+    fn notice_proxy(&self, peer: IpAddr, headers: &HeaderMap) {
+        if self.is_unheard_proxy(peer, headers)
             && self.ignored.fetch_add(1, Relaxed) + 1 == WARN_AFTER
         {
             tracing::warn!(
@@ -227,10 +238,28 @@ impl ClientAddress {
     }
 }
 
+#[inline(always)]
+fn is_private(address: IpAddr) -> bool {
+    match address {
+        // 100.64.0.0/10 is shared address space, which some clouds use for their load balancers.
+        IpAddr::V4(v4) => {
+            v4.is_private() || v4.is_loopback() || v4.is_link_local() || v4.to_bits() >> 22 == 0x191
+        }
+        IpAddr::V6(v6) => v6.is_unique_local() || v6.is_loopback() || v6.is_unicast_link_local(),
+    }
+}
+
 #[inline]
 fn peer(extensions: &Extensions) -> Result<IpAddr, NoPeerAddress> {
-    let axum = extensions.get::<axum::extract::ConnectInfo<SocketAddr>>().map(|info| info.0);
-    let peer = axum.or_else(|| extensions.get().copied());
+    match extensions.get::<ConnectInfo<SocketAddr>>() {
+        Some(ConnectInfo(peer)) => Ok(peer.ip().to_canonical()),
+        None => other_peer(extensions).map(|peer| peer.ip().to_canonical()).ok_or(NoPeerAddress),
+    }
+}
+
+fn other_peer(extensions: &Extensions) -> Option<SocketAddr> {
+    let mocked = || extensions.get::<MockConnectInfo<SocketAddr>>().map(|mock| mock.0);
+    let peer = extensions.get().copied().or_else(mocked);
     #[cfg(feature = "tonic")]
     let peer = peer.or_else(|| {
         // tonic's type for a TLS stream exists only under its own features, so tonic has to look.
@@ -240,5 +269,5 @@ fn peer(extensions: &Extensions) -> Result<IpAddr, NoPeerAddress> {
             .get::<tonic::transport::server::TcpConnectInfo>()
             .map_or_else(under_tls, |tcp| tcp.remote_addr())
     });
-    peer.map(|peer| peer.ip().to_canonical()).ok_or(NoPeerAddress)
+    peer
 }

@@ -10,6 +10,7 @@ use super::gate::Gate;
 use super::limit::Rule;
 use super::{ClientAddress, Denial, HeaderFormat, Limit, RateLimitLayer, RequestHead, Store};
 use crate::ConfigError;
+use crate::time::nanos;
 
 /// Sets up a [`RateLimitLayer`]. Mistakes are reported by [`build`](Self::build).
 #[must_use]
@@ -28,7 +29,7 @@ impl RateLimitBuilder {
             skips: Vec::new(),
             formats: vec![HeaderFormat::Draft10],
             on_denied: None,
-            max_delay: Duration::from_secs(60),
+            patience: nanos(Duration::from_secs(60)),
             shadow: false,
             expose_decision: false,
             no_peer_logged: Once::new(),
@@ -105,7 +106,7 @@ impl RateLimitBuilder {
     /// The longest that a leaky bucket may hold a request. One that it would hold for longer is
     /// denied, and not charged. The default is a minute.
     pub fn max_delay(mut self, longest: Duration) -> Self {
-        self.gate.max_delay = longest;
+        self.gate.patience = nanos(longest);
         self
     }
 
@@ -130,7 +131,7 @@ impl RateLimitBuilder {
     /// # Errors
     ///
     /// If there is no limit; if a name, route pattern or address range is wrong; if two limits
-    /// have the same name; or if two leaky buckets are sure to meet on a request.
+    /// have the same name; if an unkeyed store is given a key; or if two leaky buckets are sure to meet on a request.
     pub fn build(mut self) -> Result<RateLimitLayer, ConfigError> {
         self.error.map_or(Ok(()), Err)?;
         if self.gate.rules.is_empty() {
