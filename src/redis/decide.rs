@@ -7,11 +7,12 @@ use smallvec::{SmallVec, smallvec};
 use tokio::time::Instant;
 
 use super::claim::{Claim, Member, Paid};
-use super::shared::Remote;
+use super::shared::{Inner, Remote};
 use super::wire::{Group, Operation, Verb};
 use super::{OnOutage, central, charge};
 use crate::decision::{Standing, Verdict};
-use crate::{Cause, Decision, Limiter};
+use crate::store::Ask;
+use crate::{Cause, Decision, Key, Limiter};
 
 pub(super) type Few<T> = SmallVec<[T; 2]>;
 /// A claim's decision, and its charge if one was made.
@@ -40,9 +41,12 @@ impl Attempt {
     }
 }
 
-/// Takes one claim.
-#[inline]
-pub(super) async fn alone(member: Member<'_>) -> Decision {
+/// Checks one key.
+pub(super) async fn alone(inner: &Inner, key: Key, cost: u64) -> Decision {
+    let Some(member) = inner.member(&key, Ask { cost, least: None }, None) else {
+        return Decision::unlimited();
+    };
+    let member = Member { owed: inner.lines.owed_before(&key, u64::MAX), ..member };
     match in_process(&member, true) {
         Ok((decision, _)) => decision,
         Err(remote) => in_redis(remote, &[member], true, remote.redis.deadline()).await[0].0,

@@ -18,7 +18,7 @@ use super::error::Failure;
 use super::view::View;
 use super::wire::{Header, Operation, Verb};
 use super::{Error, Redis, central};
-use crate::store::{Options, Slot, Stub};
+use crate::store::{Options, Probe, Slot, Stub};
 use crate::wait::{Alarm, TokioTimer};
 use crate::{AnyLimiter, Decision, Key, Keyed, KeyedBuilder, Limiter, Plan, TokenBucket};
 
@@ -36,6 +36,8 @@ pub(super) struct Hybrid {
     urgent: Mutex<Vec<Key>>,
     hurry: Notify,
     closed: AtomicBool,
+    /// False while keys with no plan are under another algorithm, which Redis has to decide.
+    views_decide: AtomicBool,
     /// Held through a sync, so that a key has one exchange under way at most.
     syncing: tokio::sync::Mutex<()>,
 }
@@ -65,6 +67,7 @@ impl Hybrid {
             urgent: Mutex::default(),
             hurry: Notify::new(),
             closed: false.into(),
+            views_decide: true.into(),
             syncing: tokio::sync::Mutex::default(),
         });
         let first = hybrid.views.0.settings.clock.now().nanos().saturating_add(interval);
@@ -78,8 +81,28 @@ impl Hybrid {
         self.hurry.notify_one();
     }
 
+    pub fn set_limiter(&self, limiter: AnyLimiter) {
+        if let AnyLimiter::TokenBucket(bucket) = limiter {
+            self.views.set_limiter(View(bucket));
+        }
+        self.views_decide.store(matches!(limiter, AnyLimiter::TokenBucket(_)), Relaxed);
+    }
+
+    #[inline]
     fn max_unsynced(&self, view: &View) -> u64 {
         self.max_unsynced.unwrap_or((view.capacity() / BURST_DIVISOR).max(1))
+    }
+
+    /// The tuned path, for a key with no plan: a denial, or a charge that no list needs to hear of.
+    #[inline(always)]
+    pub fn check_at_once(&self, key: &impl Probe<Key>, cost: u64) -> Option<Decision> {
+        self.views_decide.load(Relaxed).then_some(())?;
+        self.views.0.with_undisturbed(key, |view, state, now| {
+            if state.listed && state.unconfirmed().saturating_add(cost) < self.max_unsynced(view) {
+                return Some(view.check(state, now, cost));
+            }
+            Some(view.peek(state, now, cost)).filter(|decision| !decision.is_allowed())
+        })
     }
 
     /// Decides on the local view, unless admitting would pass the bound: then Redis has to.
@@ -157,16 +180,17 @@ impl Hybrid {
         let clock = &self.views.0.settings.clock;
         let mut alarm = Alarm::new(TokioTimer::default());
         while !self.closed.load(Relaxed) {
-            tokio::select! {
-                           biased;
-                           () = poll_fn(|cx| alarm.poll_until(clock, due, cx)) => {
-                               due = clock.now().nanos().saturating_add(interval);
-                               _ = self.flush().await;
-                           }
-                           () = self.hurry.notified() => {
-            _ = self.sync(&self.urgent, false).await;
+            let is_due = tokio::select! {
+                biased;
+                () = poll_fn(|cx| alarm.poll_until(clock, due, cx)) => true,
+                () = self.hurry.notified() => false,
+            };
+            if is_due {
+                due = clock.now().nanos().saturating_add(interval);
+                _ = self.flush().await;
+            } else {
+                _ = self.sync(&self.urgent, false).await;
             }
-                       }
         }
         _ = self.flush().await;
     }

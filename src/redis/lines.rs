@@ -63,8 +63,13 @@ impl Lines {
     }
 
     #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.open.load(SeqCst) == 0
+    }
+
+    #[inline]
     fn with_line<R>(&self, key: &Key, read: impl FnOnce(&Line) -> R) -> Option<R> {
-        (self.open.load(SeqCst) > 0).then(|| self.lines.get(key).map(|line| read(&line)))?
+        (!self.is_empty()).then(|| self.lines.get(key).map(|line| read(&line)))?
     }
 
     /// The units that the waiters before `number` need.

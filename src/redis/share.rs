@@ -4,9 +4,9 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use super::claim::Member;
 use crate::algorithm::Bucket;
-use crate::store::{Options, Stub};
+use crate::store::{Options, Probe, Stub};
 use crate::time::saturate;
-use crate::{AnyLimiter, Decision, Key, Keyed, KeyedBuilder, Limiter, Plan, Quota};
+use crate::{AnyLimiter, Decision, Key, Keyed, KeyedBuilder, Limiter, Plan, Quota, Time};
 
 /// About 36 years. The algorithms' arithmetic has room for periods up to this.
 const LONGEST_PERIOD: u64 = 1 << 60;
@@ -29,6 +29,11 @@ pub(super) fn divide(limiter: AnyLimiter, instances: u32) -> AnyLimiter {
         (u128::from(period) * (u128::from(units) * u128::from(instances))).div_ceil(limit.into());
     let quota = Quota { limit: units, period: saturate(stretched).min(LONGEST_PERIOD) };
     limiter.with(Bucket { quota, capacity })
+}
+
+#[inline]
+fn room<L: Limiter>(limiter: &L, state: &L::State, now: Time) -> u64 {
+    limiter.capacity().saturating_sub(limiter.used(state, now))
 }
 
 pub(super) struct Share {
@@ -79,9 +84,30 @@ impl Share {
             slot.select(plan.as_ref());
             let now = slot.now;
             let (limiter, state) = slot.parts();
-            let room = limiter.capacity().saturating_sub(limiter.used(state, now));
+            let room = room(limiter, state, now);
             slot.commit(units.min(room)).1
         })
+    }
+
+    /// As [`note`](Self::note), for a key with no plan and a charge that will not be settled.
+    #[inline(always)]
+    pub fn note_for_good(&self, key: &impl Probe<Key>, units: u64) {
+        let noted = self.store.0.with_undisturbed(key, |limiter, state, now| {
+            let units = units.min(room(limiter, state, now));
+            (units > 0).then(|| limiter.charge(state, now, units));
+            Some(())
+        });
+        if noted.is_none() {
+            self.note(&key.to_key(), None, units);
+        }
+    }
+
+    /// The tuned path, for a key with no plan.
+    #[inline(always)]
+    pub fn check_at_once(&self, key: &impl Probe<Key>, cost: u64) -> Option<Decision> {
+        self.store
+            .0
+            .with_undisturbed(key, |limiter, state, now| Some(limiter.check(state, now, cost)))
     }
 
     pub fn settle(&self, key: &Key, own: Option<AnyLimiter>, stub: &Stub, actual: u64) {

@@ -12,10 +12,9 @@ use super::claim::{Claim, Member};
 use super::hybrid::Hybrid;
 use super::lines::Lines;
 use super::share::Share;
-use super::view::View;
 use super::wire::{Operation, Verb};
 use super::{Error, OnOutage, Redis, SharedBuilder, SharedRequest, decide};
-use crate::store::{Ask, Meter, Options};
+use crate::store::{Ask, Meter, Options, Probe};
 use crate::time::nanos;
 use crate::{AnyLimiter, AsKey, Clock, Decision, FixedWindow, Key, Limiter, Plan, Quota};
 
@@ -116,6 +115,21 @@ impl Inner {
         })
     }
 
+    /// The tuned path: a known key that is decided in process, while there are no plans or waiters.
+    #[inline(always)]
+    fn check_at_once(&self, key: &impl Probe<Key>, cost: u64) -> Option<Decision> {
+        (self.lines.is_empty() && !self.has_plans.load(Relaxed)).then_some(())?;
+        let Some(Remote { redis, hybrid, .. }) = &self.remote else {
+            return self.share.as_ref()?.check_at_once(key, cost);
+        };
+        let decision =
+            hybrid.as_ref().filter(|_| redis.is_available())?.check_at_once(key, cost)?;
+        if let Some(share) = self.share.as_ref().filter(|_| decision.is_allowed()) {
+            share.note_for_good(key, cost);
+        }
+        Some(decision)
+    }
+
     #[inline]
     pub fn count(&self, decision: &Decision) {
         self.meter.decided(decision);
@@ -158,13 +172,10 @@ impl Shared {
     /// Decides a request of any cost, and charges it if it is allowed.
     #[inline]
     pub async fn check_n<Q: AsKey + ?Sized>(&self, key: &Q, cost: u64) -> Decision {
-        let key = Key::new(key);
-        let decision = match self.0.member(&key, Ask { cost, least: None }, None) {
-            Some(member) => {
-                decide::alone(Member { owed: self.0.lines.owed_before(&key, u64::MAX), ..member })
-                    .await
-            }
-            None => Decision::unlimited(),
+        let at_once = self.0.check_at_once(&key.probe(), cost);
+        let decision = match at_once {
+            Some(decision) => decision,
+            None => decide::alone(&self.0, Key::new(key), cost).await,
         };
         self.0.count(&decision);
         decision
@@ -257,9 +268,7 @@ impl Shared {
         let (limiter, _alone) = (self.0.fit(limiter.into()), self.0.changing.lock());
         *self.0.limiter.write() = limiter;
         self.0.share.iter().for_each(|share| share.change(limiter, None));
-        if let (Some(hybrid), AnyLimiter::TokenBucket(bucket)) = (self.0.hybrid(), limiter) {
-            hybrid.views.set_limiter(View(bucket));
-        }
+        self.0.hybrid().iter().for_each(|hybrid| hybrid.set_limiter(limiter));
         self.0.lines.rouse_all();
     }
 

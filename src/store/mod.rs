@@ -35,6 +35,7 @@ pub use unkeyed::Unkeyed;
 #[cfg(feature = "redis")]
 pub(crate) use {
     builder::Options,
+    key::Probe,
     meter::Meter,
     outlook::Outlook,
     slot::{Ask, Slot},

@@ -318,6 +318,21 @@ impl<L: Limiter, K: StoreKey> Shards<L, K> {
         })
     }
 
+    /// Hands `work` a key that the tuned paths can serve, under no plan. It counts no decision.
+    #[cfg(feature = "redis")]
+    #[inline(always)]
+    pub(crate) fn with_undisturbed<R>(
+        &self,
+        probe: &impl Probe<K>,
+        work: impl FnOnce(&L, &mut L::State, Time) -> Option<R>,
+    ) -> Option<R> {
+        let hash = self.hash(probe);
+        let mut shard = self.lock_now(hash);
+        let now = self.settings.clock.time(shard.latest);
+        let (limiter, state) = shard.undisturbed((hash, probe), None)?;
+        work(limiter, state, now)
+    }
+
     pub(crate) fn limiter(&self) -> L {
         self.shards[0].lock().limiter.clone()
     }

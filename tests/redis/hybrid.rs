@@ -188,6 +188,18 @@ async fn pauses_resets_and_plans_work_through_the_view() {
 }
 
 #[tokio::test]
+async fn a_busy_key_follows_a_new_limiter_or_plan_at_once() {
+    let server = Server::start();
+    let (redis, _) = on_manual_clock(&server).await;
+    let (changed, planned) = (hybrid(&redis), hybrid(&redis));
+    assert_eq!(admitted(&changed, "first", 2).await + admitted(&planned, "second", 2).await, 4);
+    changed.set_limiter(limiter("fixed-window 3/min"));
+    assert_eq!(admitted(&changed, "first", 9).await, 3, "Redis has not heard of the first 2");
+    planned.set_plan("second", limiter("token-bucket 3/min"));
+    assert_eq!(admitted(&planned, "second", 9).await, 1);
+}
+
+#[tokio::test]
 async fn an_outage_follows_the_policy_and_keeps_what_is_unsynced() {
     let (server, clock) = (Server::start(), ManualClock::new());
     let proxy = Proxy::to(&server).await;
