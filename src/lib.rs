@@ -1,4 +1,37 @@
-//! Exact rate limiting.
+//! Exact rate limiting: five algorithms behind one trait, and a keyed store that cleans up after
+//! itself.
+//!
+//! ```
+//! use sluicegate::{Keyed, Quota, TokenBucket};
+//!
+//! let limiter = Keyed::new(TokenBucket::new(Quota::per_minute(100)).with_burst(20));
+//! let decision = limiter.check("alice");
+//! assert!(decision.is_allowed());
+//! assert_eq!(decision.remaining(), 19);
+//! ```
+//!
+//! | To | Use |
+//! | --- | --- |
+//! | Choose an algorithm | [`TokenBucket`], [`SlidingLog`], [`SlidingCounter`], [`FixedWindow`], [`LeakyBucket`], or your own [`Limiter`] |
+//! | Read it from configuration | [`AnyLimiter`] |
+//! | Limit each client, or everything at once | [`Keyed`], [`Unkeyed`] |
+//! | Wait for quota, or join several limits | [`Request`] |
+//! | Refund, or settle at the real cost | [`Charge`] |
+//! | Give some keys another quota | [`Plan`] |
+//! | Control time in tests | [`ManualClock`], [`Clock`] |
+//!
+//! # Features
+//!
+//! None is on by default.
+//!
+//! | Feature | Adds |
+//! | --- | --- |
+//! | `tokio` | `Request::wait` |
+//! | `tower` | The `http` module: middleware for axum, hyper and tonic |
+//! | `tonic` | `tower`, and the peer's address under tonic |
+//! | `redis` | The `redis` module: one limit across many instances |
+//! | `serde` | Limiters and quotas as their text form |
+//! | `metrics` | Counts through the `metrics` facade |
 
 mod algorithm;
 mod clock;
@@ -26,3 +59,26 @@ pub use store::{
     AsKey, Charge, Key, Keyed, KeyedBuilder, Owned, Plan, Request, Unkeyed, UnkeyedBuilder,
 };
 pub use time::Time;
+
+/// Has the tests compile and run the snippets of the manual.
+#[cfg(all(doctest, feature = "redis", feature = "serde", feature = "tonic"))]
+mod manual {
+    macro_rules! pages {
+        ($($name:ident $path:literal),*) => {$(
+            #[doc = include_str!($path)]
+            mod $name {}
+        )*};
+    }
+
+    pages!(
+        readme "../README.md",
+        algorithms "../docs/algorithms.md",
+        architecture "../docs/architecture.md",
+        comparison "../docs/comparison.md",
+        guide "../docs/guide.md",
+        http "../docs/http.md",
+        performance "../docs/performance.md",
+        redis "../docs/redis.md",
+        replay "../docs/replay.md"
+    );
+}

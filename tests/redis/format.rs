@@ -43,10 +43,19 @@ async fn format_1_is_written_and_read_byte_for_byte() {
         assert_eq!(server.keys(), [name.as_str()]);
         let mut written: Vec<u8> = server.run(&format!("GET {name}"));
         written[BORN].fill(0);
+        let trailer = written.split_off(bytes.len());
         assert_eq!(written, bytes, "{algorithm}");
+        assert_eq!(trailer.len(), if algorithm == "sliding-log" { 0 } else { 8 });
+        if let Ok(micros) = trailer.as_slice().try_into().map(f64::from_le_bytes) {
+            let expires = server.run::<u64>(&format!("PEXPIRETIME {name}")) as f64;
+            assert!((micros / 1000.0 - expires).abs() < 500.0, "{algorithm}");
+        }
 
-        set(&server, &name, &bytes);
-        assert_eq!(remaining(&shared, "alice").await, left, "{algorithm}");
+        for bytes in [[&bytes[..], &trailer].concat(), bytes] {
+            set(&server, &name, &bytes);
+            assert_eq!(remaining(&shared, "alice").await, left, "{algorithm}");
+            assert_eq!(shared.check("alice").await.remaining(), left - 1, "{algorithm}");
+        }
         server.run::<()>("FLUSHALL");
     }
 }
