@@ -19,7 +19,7 @@ pub enum Outcome {
         /// The least wait after which the same cost passes.
         retry_after: Duration,
     },
-    /// No wait helps: the cost exceeds the capacity. Nothing was charged.
+    /// No wait helps, as when the cost exceeds the capacity. Nothing was charged.
     Never,
 }
 

@@ -30,7 +30,7 @@
 //! | `tower` | The `http` module: middleware for axum, hyper and tonic |
 //! | `tonic` | `tower`, and the peer's address under tonic |
 //! | `redis` | The `redis` module: one limit across many instances |
-//! | `serde` | Limiters and quotas as their text form |
+//! | `serde` | Limiters, quotas, plans and outage policies as their text form |
 //! | `metrics` | Counts through the `metrics` facade |
 
 mod algorithm;
@@ -43,6 +43,8 @@ mod quota;
 #[cfg(feature = "redis")]
 pub mod redis;
 mod refusal;
+#[cfg(feature = "serde")]
+mod serializing;
 mod store;
 mod time;
 mod wait;
@@ -56,7 +58,7 @@ pub use error::ConfigError;
 pub use quota::Quota;
 pub use refusal::Refusal;
 pub use store::{
-    AsKey, Charge, Key, Keyed, KeyedBuilder, Owned, Plan, Request, Unkeyed, UnkeyedBuilder,
+    AsKey, Charge, Claims, Key, Keyed, KeyedBuilder, Owned, Plan, Request, Unkeyed, UnkeyedBuilder,
 };
 pub use time::Time;
 

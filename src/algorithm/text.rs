@@ -117,31 +117,3 @@ algorithm_text!(
     TokenBucket "token-bucket",
     LeakyBucket "leaky-bucket"
 );
-
-#[cfg(feature = "serde")]
-macro_rules! serde_as_text {
-    ($($type:ty),*) => {$(
-        impl serde::Serialize for $type {
-            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-                serializer.collect_str(self)
-            }
-        }
-
-        impl<'de> serde::Deserialize<'de> for $type {
-            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
-            }
-        }
-    )*};
-}
-
-#[cfg(feature = "serde")]
-serde_as_text!(
-    Quota,
-    AnyLimiter,
-    FixedWindow,
-    SlidingLog,
-    SlidingCounter,
-    TokenBucket,
-    LeakyBucket
-);

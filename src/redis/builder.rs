@@ -1,3 +1,4 @@
+use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -23,8 +24,19 @@ pub enum OnOutage {
     /// Falls back to a [local share](SharedBuilder::local_share) among this many instances.
     ///
     /// The share counts what the instance admits through Redis too, so a server that comes and
-    /// goes does not hand out a fresh quota each time.
+    /// goes does not hand out a fresh quota each time. A cost above one share is denied as under
+    /// [`Closed`](Self::Closed).
     Share(u32),
+}
+
+impl fmt::Display for OnOutage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Open => f.write_str("open"),
+            Self::Closed => f.write_str("closed"),
+            Self::Share(instances) => write!(f, "share:{instances}"),
+        }
+    }
 }
 
 /// Reads `open`, `closed` or `share:N`.

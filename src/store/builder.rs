@@ -52,6 +52,8 @@ macro_rules! common_options {
         }
 
         /// The `limiter` label on its metrics. The default is `default`.
+        ///
+        /// It reports to the recorder that is installed when it is built.
         pub fn name(mut self, name: impl Into<String>) -> Self {
             self.options.name = name.into();
             self
@@ -84,8 +86,9 @@ impl<L: Limiter, K> KeyedBuilder<L, K> {
 
     /// At the cap, denies new keys rather than forget the usage of any other.
     ///
-    /// This suits a login throttle. The price is that a flood of keys locks new clients out. A
-    /// pause or a debt is kept even for a key that has no room.
+    /// This suits a login throttle. The price is that a flood of keys locks new clients out. Keys
+    /// with waiters or an assigned plan count towards the cap too. A pause or a debt is kept even
+    /// for a key that has no room.
     pub fn refuse_new_keys(mut self) -> Self {
         self.options.refuse_new_keys = true;
         self

@@ -6,6 +6,8 @@ use crate::Decision;
 
 /// A request that was admitted and charged. Settle it once, or drop it to keep the charge.
 ///
+/// It borrows what its request did; [`into_owned`](Self::into_owned) gives one to keep.
+///
 /// ```
 /// use sluicegate::{Keyed, Quota, SlidingLog};
 ///
@@ -28,11 +30,13 @@ impl<C: Claims> Charge<C> {
         self.decision
     }
 
-    /// The units taken from the first limit. Less than was asked for only in a
-    /// [partial](crate::Request::partial) request.
+    /// The units taken. Less than was asked for only in a [partial](crate::Request::partial) request.
+    ///
+    /// In a set, it is the first limit that [`settle`](Self::settle) would settle.
     #[inline]
     pub fn cost(&self) -> u64 {
-        self.costs().next().unwrap_or(0)
+        let first = self.claims.list().iter().position(|claim| claim.is_estimate());
+        self.costs().nth(first.unwrap_or(0)).unwrap_or(0)
     }
 
     /// The units taken from each limit, in the request's order.
@@ -41,7 +45,7 @@ impl<C: Claims> Charge<C> {
         self.stubs.iter().map(|stub| stub.cost)
     }
 
-    /// Gives back what still counts of the charge.
+    /// Gives back what still counts of the charge, to every limit.
     ///
     /// | Algorithm | Gives back |
     /// | --- | --- |
@@ -49,15 +53,24 @@ impl<C: Claims> Charge<C> {
     /// | Token bucket | at most what it owed just after the charge, less what it has earned since |
     /// | Leaky bucket | only its last place, and only before that leaves |
     pub fn refund(self) {
-        self.settle(0);
+        self.settle_each(std::iter::repeat(0));
     }
 
-    /// Settles every limit at the real cost.
+    /// Replaces the estimate with the real cost.
     ///
     /// A lower cost [refunds](Self::refund) the difference. A higher one is charged now, even
     /// beyond the capacity, and nothing is admitted until that debt is repaid.
+    ///
+    /// In a set, this settles the limits that were given a [`cost`](crate::Request::cost), or all
+    /// if none was. So a count of calls stays at 1 beside an estimate of tokens.
     pub fn settle(self, actual: u64) {
-        self.settle_each(std::iter::repeat(actual));
+        let claims = self.claims.list();
+        let all = !claims.iter().any(|claim| claim.is_estimate());
+        for (claim, stub) in claims.iter().zip(&*self.stubs) {
+            if all || claim.is_estimate() {
+                claim.settle(stub, actual);
+            }
+        }
     }
 
     /// Settles each limit at its own real cost, in the request's order. A limit that is given no

@@ -35,6 +35,7 @@ pub struct Facts {
 pub trait Claim: Send + Sync {
     fn facts(&self) -> Facts;
     fn cost(&self) -> u64;
+    fn is_estimate(&self) -> bool;
     fn clock(&self) -> &Clock;
     fn tick(&self) -> Time;
     fn key(&self) -> Box<dyn Any>;
@@ -61,10 +62,27 @@ pub trait Claim: Send + Sync {
     fn is_paused(&self) -> bool;
 }
 
-/// The limits that a request names.
+/// The limits that a [`Request`](crate::Request) or [`Charge`](crate::Charge) names. It is sealed.
+///
+/// It is the bound for a function that takes any request or charge.
+///
+/// ```
+/// use sluicegate::{Charge, Claims, Keyed, Quota, SlidingLog};
+///
+/// fn finish(charge: Charge<impl Claims>, reply: &str) {
+///     charge.settle(reply.len() as u64);
+/// }
+///
+/// let bytes = Keyed::new(SlidingLog::new(Quota::per_minute(100)));
+/// finish(bytes.request("alice").cost(50).charge()?, "hello");
+/// assert_eq!(bytes.peek("alice").remaining(), 95);
+/// # Ok::<(), sluicegate::Refusal>(())
+/// ```
 pub trait Claims: Send + Sync {
+    #[doc(hidden)]
     fn add_to<'a>(&'a self, list: &mut List<'a>);
 
+    #[doc(hidden)]
     #[inline]
     fn list(&self) -> List<'_> {
         let mut list = List::new();
@@ -73,12 +91,14 @@ pub trait Claims: Send + Sync {
     }
 
     /// Charges the request if a tuned path finds that it can go at once. `None` decides nothing.
+    #[doc(hidden)]
     #[inline(always)]
     fn take_at_once(&self) -> Option<(Decision, Stub)> {
         None
     }
 
     /// As [`take`](Self::take), for a caller that will not settle.
+    #[doc(hidden)]
     fn check(&self, patience: u64) -> Decision {
         let list = self.list();
         let attempt = attempt(&list, Mode::Check { patience });
@@ -87,6 +107,7 @@ pub trait Claims: Send + Sync {
     }
 
     /// Decides, and charges if all limits allow it. A waiter's denial is not counted.
+    #[doc(hidden)]
     fn take(&self, patience: u64, turn: Turn) -> (Decision, Stubs) {
         let list = self.list();
         let attempt = attempt(&list, Mode::Take { patience, turn });
@@ -136,13 +157,22 @@ pub struct Single<S, L, P> {
     hash: u64,
     pub(crate) ask: Ask,
     pub(crate) plan: Option<Plan<L>>,
+    /// Whether the caller gave the cost.
+    pub(crate) is_estimate: bool,
 }
 
 impl<S: Deref<Target = Keyed<L, K>>, L: Limiter, K: StoreKey, P: Probe<K>> Single<S, L, P> {
     #[inline(always)]
     pub(crate) fn new(store: S, probe: P) -> Self {
         let hash = store.0.hash(&probe);
-        Self { store, probe, hash, ask: Ask { cost: 1, least: None }, plan: None }
+        Self {
+            store,
+            probe,
+            hash,
+            ask: Ask { cost: 1, least: None },
+            plan: None,
+            is_estimate: false,
+        }
     }
 
     #[inline]
@@ -208,6 +238,10 @@ where
         self.ask.cost
     }
 
+    fn is_estimate(&self) -> bool {
+        self.is_estimate
+    }
+
     fn take_in_set(
         &self,
         results: (&mut Decision, Option<&mut Stub>),
@@ -244,6 +278,7 @@ where
             hash: self.hash,
             ask: self.ask,
             plan: self.plan.clone(),
+            is_estimate: self.is_estimate,
         })
     }
 

@@ -14,12 +14,14 @@ const SEARCH_INTERVAL: u64 = 10_000_000;
 impl<L: Limiter, K: StoreKey> Shard<L, K> {
     #[inline]
     pub fn is_full(&self, settings: &Settings) -> bool {
-        self.len() - self.pinned >= settings.keys_per_shard
+        // Waiters would otherwise be a way round a refusal.
+        let on_top = if settings.refuse_new_keys { 0 } else { self.pinned };
+        self.len() - on_top >= settings.keys_per_shard
     }
 
     /// If a new key must be refused, the nanoseconds until there may be room for it.
     #[inline]
-    pub fn refusal(&mut self, settings: &Settings, now: Time) -> Option<u64> {
+    pub fn no_room_for(&mut self, settings: &Settings, now: Time) -> Option<u64> {
         let refuses = |shard: &Self| settings.refuse_new_keys && shard.is_full(settings);
         if refuses(self) && now.nanos() >= self.full_until {
             self.look_for_room(settings, now);

@@ -39,6 +39,8 @@ impl<L: Limiter> Keyed<L> {
 
 impl<L: Limiter, K: Hash + Eq + Clone + Send + Sync + 'static> Keyed<L, K> {
     /// Decides a request of cost 1, and charges it if it is allowed.
+    ///
+    /// It brings no plan, so it moves a key off one that came with [`Request::plan`].
     #[inline(always)]
     pub fn check<Q: AsKey<K> + ?Sized>(&self, key: &Q) -> Decision {
         self.check_n(key, 1)
@@ -72,9 +74,9 @@ impl<L: Limiter, K: Hash + Eq + Clone + Send + Sync + 'static> Keyed<L, K> {
 
     /// Admits nothing for `key` until `time` from now, as an upstream's `Retry-After` asks.
     ///
-    /// A pause only ever extends. After it, a token bucket holds one token, so that waiters resume
-    /// at the quota's pace and not all at once. Pause before you refund the refused call, or a
-    /// waiter may take the refund.
+    /// A pause only ever extends, and does not hold for exempt requests. After it, a token bucket
+    /// has one token and has to earn its burst again, so that waiters resume at the quota's pace.
+    /// Pause before you refund the refused call, or a waiter may take the refund.
     pub fn pause<Q: AsKey<K> + ?Sized>(&self, key: &Q, time: Duration) {
         self.0.with_slot(&key.probe(), |slot| slot.pause(nanos(time)));
     }

@@ -22,8 +22,8 @@ mod unkeyed;
 
 pub use builder::{KeyedBuilder, UnkeyedBuilder};
 pub use charge::Charge;
-pub use claim::Owned;
-pub(crate) use claim::{Claims, List};
+pub(crate) use claim::List;
+pub use claim::{Claims, Owned};
 pub use key::{AsKey, Key};
 pub use keyed::Keyed;
 pub use plan::Plan;
@@ -38,6 +38,7 @@ pub(crate) use {
     key::Probe,
     meter::Meter,
     outlook::Outlook,
+    set::LONGEST_HOLD_IN_SET,
     slot::{Ask, Slot},
     stub::Stub,
 };

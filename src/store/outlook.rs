@@ -10,6 +10,8 @@ pub struct Outlook {
     pub(crate) ready_in: u64,
     /// Whether it has to be woken by a waiter ahead of it, rather than by the clock.
     pub(crate) behind_others: bool,
+    /// Whether there is quota for it and for all of those, so that only their order holds it back.
+    pub(crate) has_enough: bool,
     pub(crate) queues: bool,
     /// Whether it could not wait here, for the number of waiters.
     pub(crate) crowded: bool,
@@ -18,7 +20,14 @@ pub struct Outlook {
 impl Outlook {
     pub(crate) fn plain(decision: Decision) -> Self {
         let ready_in = nanos(decision.wait());
-        Self { decision, ready_in, behind_others: false, queues: false, crowded: false }
+        Self {
+            decision,
+            ready_in,
+            behind_others: false,
+            has_enough: false,
+            queues: false,
+            crowded: false,
+        }
     }
 
     /// For `state` as it will be `at`, where `cause` keeps the request waiting until then.
@@ -43,6 +52,10 @@ impl Outlook {
             self.ready_in = self.ready_in.saturating_add(later);
         }
         self
+    }
+
+    pub(crate) fn lacks_quota(&self) -> bool {
+        !self.decision.is_allowed() && !self.has_enough
     }
 
     /// Whether waiting for at most `patience` nanoseconds cannot help.

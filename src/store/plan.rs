@@ -1,10 +1,13 @@
+use std::fmt;
+use std::str::FromStr;
+
 use crate::{AnyLimiter, FixedWindow, LeakyBucket, SlidingCounter, SlidingLog, TokenBucket};
 
 /// The limit for one key, in place of the store's own. A limiter converts into one.
 ///
 /// Pass it with each call ([`Request::plan`](crate::Request::plan)), or leave it with the store
 /// ([`Keyed::set_plan`](crate::Keyed::set_plan)). When a key's plan changes, its usage carries
-/// over in units.
+/// over in units. Its text form is its limiter's, or `exempt`.
 ///
 /// ```
 /// use sluicegate::{Keyed, Plan, Quota, TokenBucket};
@@ -37,6 +40,26 @@ impl<L> Plan<L> {
 impl<L> From<L> for Plan<L> {
     fn from(limiter: L) -> Self {
         Self::Limited(limiter)
+    }
+}
+
+impl<L: fmt::Display> fmt::Display for Plan<L> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Limited(limiter) => limiter.fmt(f),
+            Self::Exempt => f.write_str("exempt"),
+        }
+    }
+}
+
+impl<L: FromStr> FromStr for Plan<L> {
+    type Err = L::Err;
+
+    fn from_str(text: &str) -> Result<Self, L::Err> {
+        match text.trim().eq_ignore_ascii_case("exempt") {
+            true => Ok(Self::Exempt),
+            false => text.parse().map(Self::Limited),
+        }
     }
 }
 

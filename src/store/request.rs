@@ -11,7 +11,8 @@ use crate::{Charge, Decision, Limiter, Plan, Refusal};
 /// [`Unkeyed::request`](crate::Unkeyed::request).
 ///
 /// Describe it, then end with one verb: [`check`](Self::check), [`peek`](Self::peek),
-/// [`charge`](Self::charge), `wait` or [`wait_blocking`](Self::wait_blocking).
+/// [`charge`](Self::charge), `wait` or [`wait_blocking`](Self::wait_blocking). It borrows its
+/// stores and keys; [`into_owned`](Self::into_owned) gives one to keep or to move into a task.
 ///
 /// ```
 /// use sluicegate::{Keyed, Quota, SlidingLog, Unkeyed};
@@ -34,7 +35,7 @@ impl<S, L: Limiter, P> Request<Single<S, L, P>> {
     /// The units to take. The default is 1.
     #[inline]
     pub fn cost(mut self, cost: u64) -> Self {
-        self.claims.ask.cost = cost;
+        (self.claims.ask.cost, self.claims.is_estimate) = (cost, true);
         self
     }
 
@@ -73,13 +74,16 @@ impl<C: Claims> Request<C> {
 
     /// Adds another limit. The request passes only if all allow it, and otherwise charges none.
     ///
+    /// Give each its own cost and plan before you join them.
+    ///
     /// Name the narrowest first: user, tenant, global. A waiter keeps its place in the limit that
     /// blocks it and in those before, and takes nothing from those after. An
     /// [`Unkeyed`](crate::Unkeyed) limit always counts as last.
     ///
     /// A key that is named twice needs room for both costs, and must bring the same plan each time.
     ///
-    /// At most one may be a leaky bucket; two give [`Cause::TwoLeakyBuckets`](crate::Cause).
+    /// At most one may be a leaky bucket; two give [`Cause::TwoLeakyBuckets`](crate::Cause). A
+    /// check charges the others as the request joins that queue, and a wait as it leaves.
     #[inline]
     pub fn and<D: Claims>(self, other: Request<D>) -> Request<(C, D)> {
         Request { claims: (self.claims, other.claims), patience: self.patience.min(other.patience) }
@@ -87,7 +91,8 @@ impl<C: Claims> Request<C> {
 
     /// The longest that the request may be held, by waiting and by a leaky bucket together.
     ///
-    /// One that would take longer is refused at once, and is not charged.
+    /// One that would take longer is refused at once, and is not charged. In a set, others can use
+    /// up a later limit while an earlier one blocks, so the refusal may come as late as this.
     #[inline]
     pub fn within(mut self, longest: Duration) -> Self {
         self.patience = nanos(longest);
@@ -95,6 +100,7 @@ impl<C: Claims> Request<C> {
     }
 
     /// The same request, borrowing neither stores nor keys, and with a type that can be named.
+    /// Give it its cost and plan first.
     pub fn into_owned(self) -> Request {
         Request { claims: Owned::of(&self.claims), patience: self.patience }
     }

@@ -16,6 +16,10 @@ use crate::{Cause, Decision, Time};
 
 type Few<T> = SmallVec<[T; 4]>;
 
+/// A waiter for several limits joins a leaky bucket's queue only this many nanoseconds before it
+/// would leave, so that the others count it when it goes. With none, late timers would slow the pace.
+pub(crate) const LONGEST_HOLD_IN_SET: u64 = 2_000_000;
+
 /// `patience` is the longest, in nanoseconds, that a leaky bucket may hold the request.
 #[derive(Clone, Copy)]
 pub(crate) enum Mode<'a> {
@@ -217,17 +221,21 @@ impl<'b> Set<'_, 'b> {
         };
         let unasked = Outlook::plain(Decision::unlimited());
         let mut outlooks: Few<Outlook> = SmallVec::from_elem(unasked, self.members.len());
+        let waits_in_set = self.members.len() > 1 && !matches!(turn, None | Some(Turn::Check));
         let mut stops_when_blocked = waiter.is_some_and(|waiter| !waiter.arriving);
         for index in self.narrowest_first() {
             let others = self.members[index].others;
             let (claim, locked) = self.open(index);
-            let (need, outlook) = claim.outlook(locked, others, turn);
+            let (need, mut outlook) = claim.outlook(locked, others, turn);
+            if waits_in_set && outlook.queues && outlook.ready_in <= patience {
+                outlook.decision = outlook.within(LONGEST_HOLD_IN_SET);
+            }
             self.members[index].need = need;
             outlooks[index] = outlook;
             // Asking puts a key under the request's plan. A waiter that did so to keys that it
             // does not hold, each time it woke, could keep their usage from ever ageing.
             stops_when_blocked &= !outlook.is_hopeless(patience);
-            if stops_when_blocked && !outlook.decision.is_allowed() {
+            if stops_when_blocked && outlook.lacks_quota() {
                 break;
             }
         }
@@ -271,14 +279,15 @@ impl<'b> Set<'_, 'b> {
         }
     }
 
-    /// Queues a waiter on the first limit that blocks it and on those before, so that one blocked
-    /// by its own key holds up nobody on a shared one. `None` if it has to give up.
+    /// Queues a waiter on the first limit that lacks quota for it and on those before, so that one
+    /// blocked by its own key holds up nobody on a shared one. `None` if it has to give up.
     fn queue(&mut self, outlooks: &mut [Outlook], waiter: Waiter<'_>, now: Time) -> Option<u64> {
         if outlooks.iter().any(|outlook| outlook.is_hopeless(waiter.patience(now))) {
             return None;
         }
         let order = self.narrowest_first();
-        let blocked = order.iter().position(|index| !outlooks[*index].decision.is_allowed())?;
+        let blocked = (order.iter().position(|index| outlooks[*index].lacks_quota()))
+            .or_else(|| order.iter().position(|index| outlooks[*index].behind_others))?;
         let is_limited = |index: &usize| outlooks[*index].decision.quota().is_some();
         let held: Few<usize> = order[..=blocked].iter().copied().filter(is_limited).collect();
         if let Some(&index) = held.iter().find(|index| outlooks[**index].crowded) {

@@ -24,7 +24,7 @@ pub(crate) struct Shard<L: Limiter, K> {
     pub only_bucket: usize,
     /// The keys with a plan, a pause or waiters. A key is in one table at most.
     pub special: HashTable<(K, L::State, Extras<L>)>,
-    /// How many keys have waiters or an assigned plan. They do not count towards the cap.
+    /// How many keys have waiters or an assigned plan. They are never dropped.
     pub pinned: usize,
     /// A full shard that refuses new keys does not look for room again before this time.
     pub full_until: u64,
@@ -93,20 +93,31 @@ impl<L: Limiter, K: StoreKey> Shard<L, K> {
         let open = |state: &mut _, extras: &mut _, default: &_, no_room_for| {
             work(&mut Slot { state, extras, default, now, resets, no_room_for, wakeups })
         };
+        // Where new keys are refused, one that is left idle cannot keep its place until a sweep.
+        let gives_way = |state: &_, extras: &Extras<L>, default: &_| {
+            settings.refuse_new_keys && extras.is_idle(default, state, now)
+        };
         if !self.special.is_empty()
-            && let Some((_, state, extras)) =
-                self.special.find_mut(hash, |entry| probe.matches(&entry.0))
+            && let Ok(mut entry) = self.special.find_entry(hash, |entry| probe.matches(&entry.0))
         {
+            let (_, state, extras) = entry.get_mut();
             let was_pinned = usize::from(extras.pins());
             let result = open(state, extras, &self.limiter, None);
             self.pinned = self.pinned + usize::from(extras.pins()) - was_pinned;
+            if gives_way(state, extras, &self.limiter) {
+                entry.remove();
+                settings.meter.keys_dropped(1, 0);
+            }
             return result;
         }
 
         let mut extras = Extras::NONE;
         if let Ok(mut entry) = self.plain.find_entry(hash, |entry| probe.matches(&entry.0)) {
             let result = open(&mut entry.get_mut().1, &mut extras, &self.limiter, None);
-            if !extras.is_none() {
+            if gives_way(&entry.get().1, &extras, &self.limiter) {
+                entry.remove();
+                settings.meter.keys_dropped(1, 0);
+            } else if !extras.is_none() {
                 let ((key, state), _) = entry.remove();
                 self.insert(settings, hash, (key, state, extras));
             }
@@ -114,7 +125,7 @@ impl<L: Limiter, K: StoreKey> Shard<L, K> {
         }
 
         let mut state = L::State::default();
-        let no_room_for = self.refusal(settings, now);
+        let no_room_for = self.no_room_for(settings, now);
         let result = open(&mut state, &mut extras, &self.limiter, no_room_for);
         if !extras.is_idle(&self.limiter, &state, now) {
             if self.is_full(settings) && !extras.pins() && !settings.refuse_new_keys {

@@ -245,7 +245,8 @@ impl<L: Limiter> Slot<'_, L> {
             _ => alone,
         };
         let at_least = u64::from(behind.decision.is_allowed());
-        Outlook { behind_others: true, ..behind.postponed(at_least, Cause::Waiters) }
+        let has_enough = spare >= Some(queue.owed());
+        Outlook { behind_others: true, has_enough, ..behind.postponed(at_least, Cause::Waiters) }
     }
 
     /// As [`outlook`](Self::outlook) under `plan`, leaving the key under the plan that it has.

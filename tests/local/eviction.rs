@@ -2,7 +2,8 @@
 
 use sluicegate::{Cause, ManualClock, Plan};
 
-use crate::fixtures::{builder, each_algorithm, keyed, millis, secs, sweep};
+use crate::fixtures::{builder, each_algorithm, keyed, limiter, millis, secs, sweep, unkeyed_on};
+use crate::task::Tasks;
 
 #[test]
 fn calls_on_any_key_drop_idle_keys_a_shard_at_a_time() {
@@ -101,4 +102,32 @@ fn a_login_throttle_refuses_new_keys_until_there_is_room() {
 fn a_cap_of_zero_refuses_every_key() {
     let store = builder("token-bucket 5/s", &ManualClock::new()).max_keys(0).build();
     assert_eq!((store.check("alice").cause(), store.len()), (Some(Cause::StoreFull), 0));
+}
+
+#[test]
+fn a_refunded_key_makes_room_at_once_where_new_keys_are_refused() {
+    let store =
+        builder("sliding-log 5/h", &ManualClock::new()).max_keys(3).refuse_new_keys().build();
+    assert!(store.check("guesser").is_allowed());
+    for good in 0..100 {
+        let plain = store.request(&good).charge().unwrap().into_owned();
+        let planned = store.request(&!good).plan(limiter("sliding-log 9/h")).charge().unwrap();
+        assert_eq!(store.check("one too many").cause(), Some(Cause::StoreFull));
+        plain.refund();
+        planned.refund();
+    }
+    assert_eq!(store.len(), 1);
+}
+
+#[test]
+fn waiting_is_no_way_round_a_refusal_of_new_keys() {
+    let clock = ManualClock::new();
+    let store = builder("sliding-log 5/h", &clock).max_keys(10).refuse_new_keys().build();
+    let (global, mut tasks) = (unkeyed_on("token-bucket 1/s", &clock), Tasks::on(&clock));
+    let all: Vec<_> = (0..100)
+        .map(|key| tasks.spawn(store.request(&key).and(global.request()).into_owned()))
+        .collect();
+    tasks.run_until(secs(200));
+    assert_eq!(all.iter().filter(|task| tasks.served_at(**task).is_some()).count(), 10);
+    assert_eq!(store.len(), 10);
 }

@@ -101,3 +101,18 @@ fn partial_requests_take_the_same_amount() {
     assert_eq!(both.charge().unwrap().costs().collect::<Vec<_>>(), [30, 30]);
     assert_eq!(user.peek("a").remaining(), 70);
 }
+
+#[test]
+fn settling_a_set_replaces_only_its_estimates() {
+    let (store, _) = keyed("sliding-log 1000/min");
+    let left = |keys: [&str; 3]| keys.map(|key| store.peek(key).remaining());
+    let estimate = |key| store.request(key).cost(400);
+    let charge = store.request("calls").and(estimate("user")).and(estimate("tenant")).charge();
+    assert_eq!(charge.as_ref().unwrap().cost(), 400);
+    charge.unwrap().into_owned().settle(90);
+    assert_eq!(left(["calls", "user", "tenant"]), [999, 910, 910]);
+
+    store.request("a").and(store.request("b")).charge().unwrap().settle(90);
+    store.request("a").and(estimate("c")).charge().unwrap().refund();
+    assert_eq!(left(["a", "b", "c"]), [910, 910, 1000]);
+}

@@ -93,10 +93,51 @@ fn a_set_fails_at_once_if_any_limit_cannot_be_met_in_time() {
 #[test]
 fn dropping_a_set_during_its_delay_refunds_every_limit() {
     let (user, clock) = keyed("sliding-log 5/min");
-    let queue = unkeyed_on("leaky-bucket 1/s burst 5", &clock);
+    let queue = unkeyed_on("leaky-bucket 1/ms burst 5", &clock);
     let mut tasks = Tasks::on(&clock);
     let [_, delayed] =
         [(); 2].map(|()| tasks.spawn(user.request("a").and(queue.request()).into_owned()));
+    assert_eq!(queue.peek().remaining(), 3);
     tasks.cancel(delayed);
     assert_eq!((user.peek("a").remaining(), queue.peek().remaining()), (4, 4));
+}
+
+#[test]
+fn a_leaky_buckets_delay_does_not_bunch_up_what_another_limit_spaces_out() {
+    let (host, clock) = keyed("sliding-log 1/5s");
+    let global = unkeyed_on("leaky-bucket 1/s burst 9", &clock);
+    let mut tasks = Tasks::on(&clock);
+    let all = ["b", "c", "d", "e", "f", "a", "a"]
+        .map(|key| tasks.spawn(host.request(key).and(global.request()).into_owned()));
+    tasks.run_until(secs(20));
+    let expected = [0, 1, 2, 3, 4, 5, 10].map(|at| Some(secs(at)));
+    assert_eq!(all.map(|task| tasks.served_at(task)), expected);
+}
+
+#[test]
+fn a_waiter_behind_its_own_leaky_bucket_holds_no_shared_quota() {
+    let (host, clock) = keyed("leaky-bucket 1/10s burst 9");
+    let global = unkeyed_on("sliding-log 5/30s", &clock);
+    let mut tasks = Tasks::on(&clock);
+    let request = |key| host.request(key).and(global.request()).within(secs(45)).into_owned();
+    let all = ["a", "a", "a", "a", "a", "b"].map(|key| tasks.spawn(request(key)));
+    let late = tasks.spawn(request("a"));
+    assert_eq!(tasks.refused(late), Some((secs(0), Cause::Delay)));
+    tasks.run_until(secs(50));
+    let expected = [0, 10, 20, 30, 40, 0].map(|at| Some(secs(at)));
+    assert_eq!(all.map(|task| tasks.served_at(task)), expected);
+}
+
+#[test]
+fn waiters_on_one_key_all_count_in_the_limit_that_binds() {
+    let (calls, clock) = keyed("sliding-log 500/min");
+    let tokens = builder("sliding-log 30000/min", &clock).build();
+    assert!(tokens.check_n("a", 30_000).is_allowed());
+    let mut tasks = Tasks::on(&clock);
+    let request = || calls.request("a").and(tokens.request("a").cost(10_000)).within(secs(70));
+    let [served @ .., late] = [(); 4].map(|()| tasks.spawn(request().into_owned()));
+    assert_eq!(tasks.refused(late), Some((secs(0), Cause::Waiters)));
+    assert_eq!(tokens.peek_n("a", 10_000).retry_after(), Some(secs(120)));
+    tasks.run_until(secs(70));
+    assert_eq!(served.map(|task| tasks.served_at(task)), [Some(secs(60)); 3]);
 }

@@ -11,10 +11,14 @@ use super::view::{Buffer, EXACT_PARTS, INTEGER, Inline, LONG_PARTS, View};
 /// | --- | --- |
 /// | [`Key`], the default | strings, bytes, integers, IP addresses, a `Key`, or a tuple of two to four of them |
 /// | `String`, `Vec<T>` | themselves, `str`, `[T]` |
-/// | any other `Hash + Eq + Clone` type | itself |
+/// | any other `Hash + Eq + Clone` type, set with [`key`](crate::KeyedBuilder::key) | itself |
 ///
 /// A string and its bytes are one key, as are equal integers of any width. `"7"` and `7` are two.
 /// This trait is sealed.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a key for a store of `{K}`",
+    note = "for a key type of your own, build the store with `Keyed::builder(..).key::<{Self}>()`"
+)]
 pub trait AsKey<K = Key> {
     #[doc(hidden)]
     type Probe<'a>: Probe<K>
