@@ -1,7 +1,7 @@
 //! Shared limits beside one script a decision, on a real server. See docs/performance.md.
 //!
 //! `cargo bench --bench redis --features redis -- SECTION...` runs some of: central, hybrid,
-//! accuracy, verbs.
+//! accuracy, verbs, outage.
 
 #[path = "../tests/support/server.rs"]
 mod server;
@@ -269,8 +269,39 @@ fn verbs(bench: &Bench) {
     });
 }
 
+/// With the default deadline: the slowest decision on a frozen server, and the time to recover.
+fn outage(bench: &mut Bench) {
+    table("Outages of 3 s, ms", &["Server", "Slowest decision", "Back in service after"]);
+    let redis = bench.runtime.block_on(Redis::connect(&bench.server.url())).unwrap();
+    let limiter = Shared::builder("outage", parse(ROOMY)).central(&redis, OnOutage::Open).unwrap();
+    // Decides every millisecond until `done`, and gives the slowest call and the whole time.
+    let poll = |done: &dyn Fn(bool, Duration) -> bool| {
+        bench.runtime.block_on(async {
+            let (start, mut slowest) = (Instant::now(), Duration::ZERO);
+            loop {
+                let call = Instant::now();
+                let degraded = limiter.check("key").await.is_degraded();
+                slowest = slowest.max(call.elapsed());
+                if done(degraded, start.elapsed()) {
+                    break [slowest, start.elapsed()].map(|time| time.as_millis());
+                }
+                tokio::time::sleep(Duration::from_millis(1)).await;
+            }
+        })
+    };
+    let mut row = |name: &str, fail: fn(&mut Server), mend: fn(&mut Server)| {
+        fail(&mut bench.server);
+        let [slowest, _] = poll(&|_, time| time.as_secs() >= 3);
+        mend(&mut bench.server);
+        let [_, recovery] = poll(&|degraded, time| !degraded || time.as_secs() >= 60);
+        println!("| {name} | {slowest} | {recovery} |");
+    };
+    row("Frozen", |server| server.signal("STOP"), |server| server.signal("CONT"));
+    row("Killed", Server::kill, Server::restart);
+}
+
 fn main() {
-    let bench = Bench::start();
+    let mut bench = Bench::start();
     if wanted("central") {
         throughput_table("Central, token bucket, 10,000 keys");
         bench.compare(
@@ -310,5 +341,8 @@ fn main() {
     }
     if wanted("verbs") {
         verbs(&bench);
+    }
+    if wanted("outage") {
+        outage(&mut bench);
     }
 }

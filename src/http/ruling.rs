@@ -72,7 +72,7 @@ impl Charges {
     pub fn abandon(self) {
         self.local.into_iter().for_each(|(charge, _)| charge.refund());
         #[cfg(feature = "redis")]
-        self.shared.into_iter().for_each(|(charge, _)| charge.refund_in_background());
+        self.shared.into_iter().for_each(|(charge, _)| drop(charge.refund()));
     }
 }
 
@@ -170,7 +170,7 @@ impl Docket {
             Some(charge) if ruling.each.iter().all(|(_, decision)| decision.is_allowed()) => {
                 ruling.charges.shared = Some((Box::new(charge), places));
             }
-            Some(charge) => charge.refund_in_background(),
+            Some(charge) => drop(charge.refund()),
             None => {}
         }
         ruling

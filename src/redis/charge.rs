@@ -1,17 +1,19 @@
 use std::fmt;
 
+use futures_util::FutureExt;
 use futures_util::future::join_all;
 use tokio::time::Instant;
 
 use super::claim::{Claim, Paid};
 use super::decide::Few;
-use super::wire::Verb;
+use super::wire::{Header, Verb};
 use crate::Decision;
 
 /// A shared request that was admitted and charged. Settle it once, or drop it to keep the charge.
 ///
-/// It works as a [`Charge`](crate::Charge) does. Settling is sent once at most, so if Redis is out
-/// of reach then, the charge stays as it is.
+/// It works as a [`Charge`](crate::Charge) does. Settling starts with the call, and goes on even if
+/// its future is dropped. That future ends when Redis has answered, or at the connection's deadline.
+/// It is sent once at most, so if Redis is out of reach then, the charge stays as it is.
 pub struct SharedCharge {
     pub(super) claims: Few<Claim>,
     pub(super) decision: Decision,
@@ -24,9 +26,10 @@ impl SharedCharge {
         self.decision
     }
 
-    /// The units taken from the first limit.
+    /// The units taken. See [`Charge::cost`](crate::Charge::cost).
     pub fn cost(&self) -> u64 {
-        self.costs().next().unwrap_or(0)
+        let first = self.claims.iter().position(|claim| claim.is_estimate);
+        self.costs().nth(first.unwrap_or(0)).unwrap_or(0)
     }
 
     /// The units taken from each limit, in the request's order.
@@ -35,13 +38,18 @@ impl SharedCharge {
     }
 
     /// Gives back what still counts of the charge. See [`Charge::refund`](crate::Charge::refund).
-    pub async fn refund(self) {
-        self.settle(0).await;
+    pub fn refund(self) -> impl Future<Output = ()> + Send {
+        self.settle_each(std::iter::repeat(0))
     }
 
-    /// Settles every limit at the real cost. See [`Charge::settle`](crate::Charge::settle).
-    pub async fn settle(self, actual: u64) {
-        self.settle_each(std::iter::repeat(actual)).await;
+    /// Replaces the estimate with the real cost. See [`Charge::settle`](crate::Charge::settle).
+    pub fn settle(self, actual: u64) -> impl Future<Output = ()> + Send {
+        let all = !self.claims.iter().any(|claim| claim.is_estimate);
+        let each = self.claims.iter().zip(self.costs());
+        let each: Few<u64> = each
+            .map(|(claim, cost)| if all || claim.is_estimate { actual } else { cost })
+            .collect();
+        self.settle_each(each)
     }
 
     /// Settles each limit at its own real cost, in the request's order. A limit that is given no
@@ -50,33 +58,20 @@ impl SharedCharge {
         self,
         actual: impl IntoIterator<Item = u64>,
     ) -> impl Future<Output = ()> + Send + 'static {
-        let all = self.claims.into_iter().zip(self.paid).zip(actual);
-        let settling = join_all(
-            all.map(|((claim, paid), actual)| async move { settle(&claim, paid, actual).await }),
-        );
-        async move {
-            settling.await;
-        }
-    }
-
-    /// Refunds without being awaited, for a caller that is being dropped.
-    pub(crate) fn refund_in_background(self) {
-        for (claim, paid) in self.claims.into_iter().zip(self.paid) {
-            if settle_in_process(&claim, &paid, 0, ANY_WAITER) {
-                drop(settle_as_task(&claim, paid, 0, ANY_WAITER));
-            }
-        }
+        let all = self.claims.iter().zip(self.paid).zip(actual);
+        let sent = all.map(|((claim, paid), actual)| settle(claim, paid, actual, ANY_WAITER, None));
+        join_all(sent).map(drop)
     }
 }
 
 /// Rouses a first waiter of any number.
 const ANY_WAITER: u64 = 0;
 
-/// True if Redis has to be told too.
-fn settle_in_process(claim: &Claim, paid: &Paid, actual: u64, rouse_from: u64) -> bool {
+/// Returns the state that Redis charged, if Redis has to be told too.
+fn settle_in_process(claim: &Claim, paid: &Paid, actual: u64, rouse_from: u64) -> Option<Header> {
     let (inner, key, own) = (&claim.shared.0, &claim.key, paid.own_limiter);
     if actual == paid.cost {
-        return false;
+        return None;
     }
     if let (Some(share), Some(stub)) = (&inner.share, &paid.share) {
         let only_noted = paid.central.is_some() || paid.hybrid.is_some();
@@ -90,53 +85,35 @@ fn settle_in_process(claim: &Claim, paid: &Paid, actual: u64, rouse_from: u64) -
         hybrid.settle(key, own, stub, actual);
     }
     inner.lines.rouse_from(key, rouse_from);
-    paid.central.is_some()
+    paid.central
 }
 
-async fn settle_in_redis(claim: &Claim, paid: Paid, actual: u64, rouse_from: u64) {
-    let Some(header) = paid.central else { return };
-    // A failure has been logged as an outage, and must not be made up for by sending again.
-    _ = claim
-        .shared
-        .0
-        .order(&claim.key, paid.own_limiter, Verb::Settle { paid: header, cost: paid.cost, actual })
-        .await;
-    claim.shared.0.lines.rouse_from(&claim.key, rouse_from);
-}
-
-fn settle_as_task(
+/// Settles in process at once, and in Redis as a task, which goes on if the caller stops waiting.
+///
+/// The future ends when Redis has answered, or at `deadline`, which is by default the connection's.
+/// A key's first waiter is roused unless it came before number `rouse_from`.
+pub(super) fn settle(
     claim: &Claim,
     paid: Paid,
     actual: u64,
     rouse_from: u64,
-) -> Option<tokio::task::JoinHandle<()>> {
-    let runtime = claim.shared.0.remote.as_ref()?.redis.runtime();
-    let claim = claim.clone();
-    Some(runtime.spawn(async move { settle_in_redis(&claim, paid, actual, rouse_from).await }))
-}
-
-async fn settle(claim: &Claim, paid: Paid, actual: u64) {
-    if settle_in_process(claim, &paid, actual, ANY_WAITER) {
-        settle_in_redis(claim, paid, actual, ANY_WAITER).await;
-    }
-}
-
-/// Settles as part of a decision, which waits for it until `deadline` and no longer.
-///
-/// `number` is the request's place among waiters. Only a later one is roused: the charge left
-/// earlier ones their part, and a waiter that roused itself would never rest.
-pub(super) async fn settle_by(
-    claim: &Claim,
-    paid: Paid,
-    actual: u64,
-    number: u64,
     deadline: Option<Instant>,
-) {
-    let later = number.saturating_add(1);
-    if settle_in_process(claim, &paid, actual, later)
-        && let (Some(task), Some(deadline)) = (settle_as_task(claim, paid, actual, later), deadline)
-    {
-        _ = tokio::time::timeout_at(deadline, task).await;
+) -> impl Future<Output = ()> + use<> {
+    let unsettled = settle_in_process(claim, &paid, actual, rouse_from);
+    let task = unsettled.zip(claim.shared.0.remote.as_ref()).map(|(header, remote)| {
+        let Claim { shared, key, .. } = claim.clone();
+        let task = remote.redis.runtime().spawn(async move {
+            let verb = Verb::Settle { paid: header, cost: paid.cost, actual };
+            // A failure has been logged, and must not be made up for by sending again.
+            _ = shared.0.order(&key, paid.own_limiter, verb).await;
+            shared.0.lines.rouse_from(&key, rouse_from);
+        });
+        (task, deadline.unwrap_or_else(|| remote.redis.deadline()))
+    });
+    async move {
+        if let Some((task, deadline)) = task {
+            _ = tokio::time::timeout_at(deadline, task).await;
+        }
     }
 }
 

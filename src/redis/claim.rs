@@ -16,12 +16,14 @@ pub(super) struct Claim {
     pub key: Key,
     pub ask: Ask,
     pub plan: Option<Plan<AnyLimiter>>,
+    /// Whether the caller gave the cost.
+    pub is_estimate: bool,
 }
 
 impl Claim {
     /// Whether both name the same key in the same limiter.
     pub fn is_twin(&self, other: &Self) -> bool {
-        self.shared.0.name == other.shared.0.name && self.key == other.key
+        self.shared.0.shares_keys_with(&other.shared.0) && self.key == other.key
     }
 }
 

@@ -16,7 +16,8 @@ use crate::{Clock, Key};
 
 /// A connection to Redis or Valkey 7.0 or later: one server, a cluster, or a Sentinel master.
 ///
-/// Clones share the connection, and any number of limiters can use it. It reconnects by itself.
+/// Clones share the connection, and any number of limiters can use it. It reconnects by itself, in
+/// tasks on the runtime that made it, so that runtime has to last as long as it is used.
 ///
 /// | URL | Reaches |
 /// | --- | --- |
@@ -31,7 +32,6 @@ pub struct Redis(Arc<Inner>);
 struct Inner {
     router: Arc<Router>,
     runtime: Handle,
-    prefix: String,
     /// Has taken in the secret.
     hasher: Sha256,
 }
@@ -106,7 +106,7 @@ impl Redis {
         let mut hex = [0; 32];
         base16ct::lower::encode(&digest[..16], &mut hex).expect("32 digits hold 16 bytes");
         let mut name = KeyName::new();
-        for part in [self.0.prefix.as_bytes(), b":{", &hex, b"}:", limiter.as_bytes()] {
+        for part in [self.context().prefix.as_bytes(), b":{", &hex, b"}:", limiter.as_bytes()] {
             name.extend_from_slice(part);
         }
         name
@@ -169,13 +169,14 @@ impl RedisBuilder {
         let runtime =
             Handle::try_current().map_err(|_| Error::config("Redis needs a tokio runtime"))?;
         let target = Target::parse(&self.url, self.root_certificate.as_deref())?;
-        let context = Context { deadline: self.deadline, clock: self.clock, health: Health::new() };
+        let Self { deadline, prefix, clock, .. } = self;
+        let context = Context { deadline, prefix, clock, health: Health::new() };
         let hasher = match self.secret.is_empty() {
             true => Sha256::new(),
             false => Sha256::new_with_prefix(Sha256::digest(&self.secret)),
         };
         let router = Router::connect(target, context).await?;
-        Ok(Redis(Arc::new(Inner { router, runtime, prefix: self.prefix, hasher })))
+        Ok(Redis(Arc::new(Inner { router, runtime, hasher })))
     }
 }
 

@@ -121,11 +121,11 @@ async fn in_redis(
         verb: if taking { Verb::Take(member.terms()) } else { Verb::Peek(member.terms()) },
     };
     let group: Group = members.iter().map(operation).collect();
-    let Ok(replies) = remote.redis.router().call(group, deadline).await else {
+    let Ok(replies) = remote.redis.router().call(group, Some(deadline)).await else {
         let by_policy = |(place, member): (usize, &Member<'_>)| {
             // What a twin has been charged no longer needs room beside it.
             let is_twin = |earlier: &Member<'_>| {
-                earlier.inner.name == member.inner.name && earlier.key == member.key
+                earlier.inner.shares_keys_with(member.inner) && earlier.key == member.key
             };
             let twins =
                 if taking && members[..place].iter().any(is_twin) { 0 } else { member.twins };
@@ -260,7 +260,9 @@ pub(super) async fn attempt(claims: &[Claim], take: bool, patience: u64, number:
         let keep =
             if !taking { 0 } else { claim.ask.least.map_or(paid.cost, |_| paid.cost.min(partial)) };
         if keep < paid.cost {
-            charge::settle_by(claim, *paid, keep, number, deadline).await;
+            // Only a later waiter is roused: the charge left earlier ones their part, and a waiter
+            // that roused itself would never rest.
+            charge::settle(claim, *paid, keep, number.saturating_add(1), deadline).await;
             let back = paid.cost - keep;
             *decision = decision
                 .revised(decision.verdict(), |s| s.remaining = s.remaining.saturating_add(back));

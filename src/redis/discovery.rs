@@ -1,5 +1,7 @@
 //! Asking which server holds which keys.
 
+use std::collections::HashMap;
+
 use redis::aio::MultiplexedConnection;
 use redis::{ErrorKind, RedisResult, Value, from_redis_value_ref};
 
@@ -12,14 +14,15 @@ pub(super) enum Layout {
 }
 
 pub(super) struct Discovery {
-    /// The seeds grow by the cluster's masters, and the one that answered last stands first.
+    /// The seeds include the cluster's masters, and the one that answered last stands first.
     target: Target,
+    in_url: Vec<Endpoint>,
     connection: Option<MultiplexedConnection>,
 }
 
 impl Discovery {
     pub fn new(target: Target) -> Self {
-        Self { target, connection: None }
+        Self { in_url: target.seeds.clone(), target, connection: None }
     }
 
     pub fn follows_sentinel(&self) -> bool {
@@ -94,12 +97,16 @@ impl Discovery {
         Ok(Layout::Cluster(ranges))
     }
 
+    /// Former masters are forgotten, since each silent address would slow a recovery.
     fn learn<'a>(&mut self, masters: impl Iterator<Item = &'a Endpoint>) {
-        for master in masters {
-            if self.target.seeds.iter().all(|seed| seed.name() != master.name()) {
-                self.target.seeds.push(master.clone());
-            }
-        }
+        let mut wanted: HashMap<_, _> = masters.map(|master| (master.name(), master)).collect();
+        wanted.extend(self.in_url.iter().map(|seed| (seed.name(), seed)));
+        let asked = self.target.seeds[0].name();
+        // The rest keep their order, so that moving on reaches each in turn.
+        self.target
+            .seeds
+            .retain(|seed| wanted.remove(&seed.name()).is_some() || seed.name() == asked);
+        self.target.seeds.extend(wanted.into_values().cloned());
     }
 }
 

@@ -42,7 +42,19 @@ impl Endpoint {
     pub async fn connect(&self) -> RedisResult<MultiplexedConnection> {
         let config =
             AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
-        Client::open((*self.0).clone())?.get_multiplexed_async_connection_with_config(&config).await
+        let client = Client::open((*self.0).clone())?;
+        client
+            .get_multiplexed_async_connection_with_config(&config)
+            .await
+            .map_err(without_arguments)
+    }
+}
+
+/// A server that does not know `AUTH` or `HELLO` repeats its arguments, the password among them.
+fn without_arguments(error: RedisError) -> RedisError {
+    match error.to_string().split_once(", with args") {
+        Some((start, _)) => (ErrorKind::InvalidClientConfig, "cannot log in", start.into()).into(),
+        None => error,
     }
 }
 

@@ -3,16 +3,21 @@
 use std::fmt::Display;
 use std::sync::Once;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use redis::RedisError;
 
 use super::endpoint::is_lasting;
+
+const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
 pub(super) struct Health {
     /// The servers that are out of reach now.
     down: AtomicUsize,
     outages: AtomicU64,
     unreadable: Once,
+    last_warning: Mutex<Option<Instant>>,
     #[cfg(feature = "metrics")]
     outage_counter: metrics::Counter,
 }
@@ -23,6 +28,7 @@ impl Health {
             down: 0.into(),
             outages: 0.into(),
             unreadable: Once::new(),
+            last_warning: Mutex::new(None),
             #[cfg(feature = "metrics")]
             outage_counter: metrics::counter!("sluicegate_redis_outages_total"),
         }
@@ -60,6 +66,17 @@ impl Health {
     pub fn abandoned(&self, server: &str) {
         self.down.fetch_sub(1, Relaxed);
         tracing::info!(server, "the unavailable Redis server is no longer needed");
+    }
+
+    /// Warns now and then of calls that fail outside an outage, as they do under too much load.
+    pub fn call_failed(&self) {
+        if self.all_up()
+            && let Some(mut last) = self.last_warning.try_lock()
+            && last.is_none_or(|last| last.elapsed() >= WARNING_INTERVAL)
+        {
+            *last = Some(Instant::now());
+            tracing::warn!("calls to Redis are late or turned away, and follow the outage policy");
+        }
     }
 
     pub fn unreadable_state(&self) {

@@ -201,6 +201,10 @@ impl Hybrid {
 
     async fn sync(&self, list: &Mutex<Vec<Key>>, unlist: bool) -> Result<(), Error> {
         let _alone = self.syncing.lock().await;
+        if unlist {
+            // Every urgent key is listed too.
+            self.urgent.lock().clear();
+        }
         let keys = std::mem::take(&mut *list.lock());
         let mut result = Ok(());
         for keys in keys.chunks(KEYS_PER_ROUND) {
@@ -229,7 +233,7 @@ impl Hybrid {
             limiter: bucket.into(),
             verb: Verb::Sync(units),
         };
-        let replies = self.redis.router().call(smallvec![operation], self.redis.deadline()).await;
+        let replies = self.redis.router().call(smallvec![operation], None).await;
         shards.with_slot(&key, |slot| {
             slot.state.in_flight = 0;
             match &replies {

@@ -1,5 +1,6 @@
 //! One server: its queue of calls, batching, and reconnection.
 
+use std::fmt::Display;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
@@ -8,6 +9,7 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use redis::aio::MultiplexedConnection;
 use redis::{ErrorKind, RedisError, RedisResult, ServerErrorKind, Value};
+use tokio::sync::mpsc::error::TrySendError;
 use tokio::sync::{mpsc, oneshot};
 
 use super::endpoint::{CONNECT_TIMEOUT, Endpoint, within};
@@ -22,6 +24,8 @@ const QUEUE: usize = 32_768;
 const BATCH: usize = 64;
 /// With more than one batch under way, the server works while the client does.
 const BATCHES_IN_FLIGHT: usize = 4;
+/// More may go if they are full, so that a long round trip does not cap the rate.
+const FULL_BATCHES_IN_FLIGHT: usize = 16;
 /// An idle connection is tested this often, so that no request is the one to find it dead.
 const HEARTBEAT: Duration = Duration::from_secs(1);
 const FIRST_BACKOFF: Duration = Duration::from_millis(25);
@@ -50,14 +54,14 @@ struct Job {
 
 /// Its task ends when this is dropped.
 pub(super) struct Node {
-    pub endpoint: Endpoint,
     jobs: mpsc::Sender<Job>,
-    down: Arc<AtomicBool>,
+    worker: Arc<Worker>,
 }
 
 /// What the nodes of one connection have in common.
 pub(super) struct Context {
     pub deadline: Duration,
+    pub prefix: String,
     pub clock: Option<Clock>,
     pub health: Health,
 }
@@ -71,19 +75,28 @@ impl Node {
     ) -> (Self, oneshot::Receiver<RedisResult<()>>) {
         let (jobs, queue) = mpsc::channel(QUEUE);
         let (first_attempt, outcome) = oneshot::channel();
-        let down = Arc::new(AtomicBool::new(false));
-        let worker = Worker { endpoint: endpoint.clone(), clustered, context, down: down.clone() };
-        tokio::spawn(worker.run(queue, first_attempt));
-        (Self { endpoint, jobs, down }, outcome)
+        let worker = Arc::new(Worker { endpoint, clustered, context, down: false.into() });
+        tokio::spawn(worker.clone().run(queue, first_attempt));
+        (Self { jobs, worker }, outcome)
+    }
+
+    pub fn endpoint(&self) -> &Endpoint {
+        &self.worker.endpoint
     }
 
     pub fn is_down(&self) -> bool {
-        self.down.load(Relaxed)
+        self.worker.down.load(Relaxed)
     }
 
     pub async fn call(&self, group: Group, asking: bool) -> Answer {
         let (answer, answered) = oneshot::channel();
-        if self.is_down() || self.jobs.try_send(Job { group, asking, answer }).is_err() {
+        if self.is_down() {
+            return Err(Miss::Failed(Failure::NotRun));
+        }
+        if let Err(error) = self.jobs.try_send(Job { group, asking, answer }) {
+            if let TrySendError::Closed(_) = error {
+                self.worker.set_down(Some(&"the runtime that made the connection has ended"));
+            }
             return Err(Miss::Failed(Failure::NotRun));
         }
         answered.await.unwrap_or(Err(Miss::Failed(Failure::Unknown)))
@@ -94,12 +107,12 @@ struct Worker {
     endpoint: Endpoint,
     clustered: bool,
     context: Arc<Context>,
-    down: Arc<AtomicBool>,
+    down: AtomicBool,
 }
 
 impl Worker {
     async fn run(
-        self,
+        self: Arc<Self>,
         mut queue: mpsc::Receiver<Job>,
         first_attempt: oneshot::Sender<RedisResult<()>>,
     ) {
@@ -132,7 +145,7 @@ impl Worker {
         }
     }
 
-    fn set_down(&self, error: Option<&RedisError>) {
+    fn set_down(&self, error: Option<&impl Display>) {
         if self.down.swap(error.is_some(), Relaxed) != error.is_some() {
             match error {
                 Some(error) => self.context.health.lost(&self.endpoint.name(), error),
@@ -147,6 +160,7 @@ impl Worker {
         let mut connection = within(CONNECT_TIMEOUT, async {
             let mut connection = self.endpoint.connect().await?;
             empty_batch(true).exec_async(&mut connection).await?;
+            wire::access_check(&self.context.prefix).exec_async(&mut connection).await?;
             Ok(connection)
         })
         .await?;
@@ -166,10 +180,12 @@ impl Worker {
         heartbeat.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         let mut jobs = Vec::new();
         loop {
+            let most =
+                if queue.len() >= BATCH { FULL_BATCHES_IN_FLIGHT } else { BATCHES_IN_FLIGHT };
             tokio::select! {
                 biased;
                 Some(result) = in_flight.next() => result?,
-                count = queue.recv_many(&mut jobs, BATCH), if in_flight.len() < BATCHES_IN_FLIGHT => {
+                count = queue.recv_many(&mut jobs, BATCH), if in_flight.len() < most => {
                     if count == 0 {
                         return Ok(());
                     }

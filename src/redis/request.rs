@@ -23,7 +23,7 @@ use crate::{AnyLimiter, Decision, Plan, Refusal};
 /// let calls = Shared::builder("calls", SlidingLog::new(Quota::per_minute(500))).local_share(2)?;
 /// let tokens = Shared::builder("tokens", SlidingLog::new(Quota::per_minute(30_000))).local_share(2)?;
 /// let charge = calls.request("acme").and(tokens.request("acme").cost(4000)).wait().await?;
-/// charge.settle_each([1, 900]).await;
+/// charge.settle(900).await;
 /// assert_eq!(tokens.peek("acme").await.remaining(), 14_100);
 /// # Ok(()) }
 /// ```
@@ -46,7 +46,7 @@ impl SharedRequest {
 
     /// The units to take from the limit named last. The default is 1.
     pub fn cost(self, cost: u64) -> Self {
-        self.with_last(|claim| claim.ask.cost = cost)
+        self.with_last(|claim| (claim.ask.cost, claim.is_estimate) = (cost, true))
     }
 
     /// Takes as much of the cost as is allowed. See [`Request::partial`](crate::Request::partial).

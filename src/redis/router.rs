@@ -91,7 +91,7 @@ impl Router {
                 Err(error) => health.still_lost(SEEDS, &error, &mut refusal_reported),
             }
             // The seed that names a dead server may be cut off, and not know of a failover.
-            if !health.all_up() {
+            if !router.routes.read().are_all_up() {
                 discovery.move_on();
             }
         }
@@ -146,8 +146,15 @@ impl Router {
         self.routes.read().node(key).is_some_and(|node| !node.is_down())
     }
 
-    pub async fn call(&self, group: Group, deadline: Instant) -> Result<Replies, Failure> {
-        timeout_at(deadline, self.follow(group)).await.unwrap_or(Err(Failure::Unknown))
+    /// A call that is still queued at its deadline is never sent. One that records usage has none,
+    /// and ends all the same, since a node bounds each exchange and its queue.
+    pub async fn call(&self, group: Group, deadline: Option<Instant>) -> Result<Replies, Failure> {
+        let answer = self.follow(group);
+        match deadline {
+            Some(time) => timeout_at(time, answer).await.unwrap_or(Err(Failure::Unknown)),
+            None => answer.await,
+        }
+        .inspect_err(|_| self.context.health.call_failed())
     }
 
     async fn follow(&self, mut group: Group) -> Result<Replies, Failure> {
@@ -167,7 +174,7 @@ impl Router {
                 Err(Miss::Redirected { address, ask }) => {
                     let (host, port) = address.rsplit_once(':').ok_or(Failure::NotRun)?;
                     let endpoint =
-                        node.endpoint.at(host, port.parse().map_err(|_| Failure::NotRun)?);
+                        node.endpoint().at(host, port.parse().map_err(|_| Failure::NotRun)?);
                     redirect = Some(self.node(&mut self.routes.write(), endpoint, &mut Vec::new()));
                     asking = ask;
                     if !ask {
@@ -181,6 +188,10 @@ impl Router {
 }
 
 impl Routes {
+    fn are_all_up(&self) -> bool {
+        !self.ranges.is_empty() && self.ranges.iter().all(|(.., node)| !node.is_down())
+    }
+
     fn slot(&self, key: &[u8]) -> u16 {
         if !self.clustered {
             return 0;

@@ -84,6 +84,11 @@ impl Inner {
         self.remote.as_ref().is_some_and(|remote| remote.hybrid.is_none())
     }
 
+    pub fn shares_keys_with(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other)
+            || self.remote.is_some() && other.remote.is_some() && self.name == other.name
+    }
+
     fn fit(&self, limiter: AnyLimiter) -> AnyLimiter {
         if self.remote.is_some() { in_whole_micros(limiter) } else { limiter }
     }
@@ -147,8 +152,9 @@ impl Inner {
             // The script has no use for a limit of 0, and an order leaves a key's limiter as it is.
             limiter = FixedWindow::new(Quota::per_second(1)).into();
         }
+        let deadline = (!matches!(verb, Verb::Settle { .. })).then(|| redis.deadline());
         let operation = Operation { key: redis.key_name(&self.name, key), limiter, verb };
-        let replies = redis.router().call(smallvec![operation], redis.deadline()).await?;
+        let replies = redis.router().call(smallvec![operation], deadline).await?;
         if let Some(hybrid) = hybrid.as_ref().filter(|_| replies[0].header.is_under(&limiter)) {
             hybrid.learn(key, own, limiter, &replies[0].header);
         }
@@ -194,7 +200,13 @@ impl Shared {
     /// Starts a request that can wait, be settled later, bring a plan or join other shared limits.
     pub fn request<Q: AsKey + ?Sized>(&self, key: &Q) -> SharedRequest {
         let ask = Ask { cost: 1, least: None };
-        SharedRequest::new(Claim { shared: self.clone(), key: Key::new(key), ask, plan: None })
+        SharedRequest::new(Claim {
+            shared: self.clone(),
+            key: Key::new(key),
+            ask,
+            plan: None,
+            is_estimate: false,
+        })
     }
 
     #[cfg(feature = "tower")]

@@ -9,6 +9,7 @@ use super::SharedCharge;
 use super::claim::Claim;
 use super::decide::{Attempt, Few, OUTAGE_RETRY, attempt};
 use crate::decision::Verdict;
+use crate::store::LONGEST_HOLD_IN_SET;
 use crate::time::nanos;
 use crate::wait::{Alarm, TokioTimer, next_number};
 use crate::{Cause, Clock, Decision, Refusal};
@@ -71,11 +72,15 @@ impl Waiter<'_> {
             let started = clock.now().nanos();
             let patience =
                 if deadline == u64::MAX { deadline } else { deadline.saturating_sub(started) };
-            let mut attempt = attempt(self.claims, true, patience, self.number).await;
+            let hold =
+                if self.claims.len() > 1 { patience.min(LONGEST_HOLD_IN_SET) } else { patience };
+            let mut attempt = attempt(self.claims, true, hold, self.number).await;
             let Some(blocked) = attempt.each.iter().position(|own| !own.is_allowed()) else {
                 return attempt;
             };
-            if let Some(place) = attempt.each.iter().position(|own| is_hopeless(own, patience)) {
+            if let Some(place) =
+                attempt.each.iter().position(|own| is_hopeless(own, patience, hold))
+            {
                 if self.was_misjudged(&attempt, place).await {
                     continue;
                 }
@@ -145,11 +150,11 @@ impl Waiter<'_> {
     }
 }
 
-fn is_hopeless(decision: &Decision, patience: u64) -> bool {
+/// `hold` is the part of `patience` for which a leaky bucket was allowed to hold the request.
+fn is_hopeless(decision: &Decision, patience: u64, hold: u64) -> bool {
     match decision.verdict() {
-        Verdict::Never(_) | Verdict::Denied(Cause::Outage | Cause::StoreFull | Cause::Delay) => {
-            true
-        }
+        Verdict::Never(_) | Verdict::Denied(Cause::Outage | Cause::StoreFull) => true,
+        Verdict::Denied(Cause::Delay) => nanos(decision.wait()) > patience - hold,
         Verdict::Denied(_) => nanos(decision.wait()) > patience,
         _ => false,
     }
@@ -164,7 +169,7 @@ impl Drop for Waiter<'_> {
 impl Drop for Unclaimed {
     fn drop(&mut self) {
         if let Some(charge) = self.0.take() {
-            charge.refund_in_background();
+            drop(charge.refund());
         }
     }
 }

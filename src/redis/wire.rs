@@ -156,6 +156,13 @@ pub(super) fn command<'a>(
     command
 }
 
+/// The call that fails if an ACL would refuse a batch on keys that start with `prefix`.
+pub(super) fn access_check(prefix: &str) -> Cmd {
+    let mut command = redis::cmd("EVAL");
+    command.arg(include_str!("script/access.lua")).arg(0).arg(format!("{prefix}:{{0}}:0"));
+    command
+}
+
 struct Writer(Vec<u8>);
 
 impl Writer {

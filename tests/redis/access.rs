@@ -46,6 +46,16 @@ async fn a_password_is_checked_at_once_and_never_shown() {
 }
 
 #[tokio::test]
+async fn a_server_that_repeats_a_login_does_not_show_its_password() {
+    logs::start();
+    let server = Server::configured("rename-command AUTH \"\"\nrename-command HELLO \"\"");
+    for query in ["", "/?protocol=resp3"] {
+        let url = format!("redis://:hunter2@127.0.0.1:{}{query}", server.port);
+        assert!(matches!(failure(patient(&url)).await, Error::Refused(_)), "{query}");
+    }
+}
+
+#[tokio::test]
 async fn a_wrong_password_that_shows_only_after_an_outage_is_logged() {
     logs::start();
     let mut server = Server::configured("requirepass hunter2");
@@ -65,7 +75,7 @@ async fn an_acl_user_needs_only_the_documented_commands() {
     };
     allow("");
     assert_serves(patient(&url)).await;
-    for less in ["-eval", "-evalsha", "-time"] {
+    for less in ["-eval", "-evalsha", "-time", "-set", "-setrange", "resetkeys ~other:*"] {
         allow(less);
         assert!(matches!(failure(patient(&url)).await, Error::Refused(_)), "{less}");
     }

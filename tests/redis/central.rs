@@ -134,6 +134,12 @@ async fn a_key_outlasts_its_usage_its_debt_and_its_pause() {
 
         shared.reset("key").await.unwrap();
         assert!(server.keys().is_empty());
+        // Most of these find that the TTL already lasts long enough.
+        for _ in 0..10 {
+            assert!(shared.check("key").await.is_allowed());
+            assert_outlasts(Duration::ZERO).await;
+        }
+        shared.reset("key").await.unwrap();
         shared.pause("key", seconds(86_400)).await.unwrap();
         assert_outlasts(seconds(86_000)).await;
         shared.reset("key").await.unwrap();

@@ -1,11 +1,12 @@
 //! A server that is down, frozen, full or losing replies, and the three policies for it.
 
-use std::time::Instant;
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::join_all;
 use sluicegate::redis::{Error, OnOutage, Redis, Shared};
 use sluicegate::{Cause, ManualClock};
+use tokio::time::Instant;
 
 use crate::proxy::Proxy;
 use crate::{
@@ -78,10 +79,12 @@ async fn a_frozen_server_costs_one_deadline_and_then_none() {
     until_served(&shared, "key").await;
 
     server.signal("STOP");
+    tokio::time::pause();
     let start = Instant::now();
     let decisions = join_all((0..2000).map(|_| shared.check("key"))).await;
     assert!(decisions.iter().all(|decision| decision.cause() == Some(Cause::Outage)));
-    assert!(start.elapsed() < seconds(10));
+    assert!(start.elapsed() <= Duration::from_millis(101), "{:?}", start.elapsed());
+    tokio::time::resume();
 
     eventually("the outage is noticed", async || !redis.is_available()).await;
     for _ in 0..100 {
@@ -102,6 +105,7 @@ async fn a_frozen_server_costs_one_deadline_and_then_none() {
 
 #[tokio::test]
 async fn calls_beyond_the_queue_follow_the_policy_at_once() {
+    logs::start();
     let server = Server::start();
     let (redis, _) = on_manual_clock(&server).await;
     let shared = with_policy(&redis, OnOutage::Closed);
@@ -109,8 +113,52 @@ async fn calls_beyond_the_queue_follow_the_policy_at_once() {
     let call = || tokio::task::coop::unconstrained(shared.check("key")).now_or_never();
     let turned_away = (0..100_000).find_map(|_| call()).expect("a bounded queue");
     assert_eq!(turned_away.cause(), Some(Cause::Outage));
+    assert!(call().is_some());
+    assert_eq!(logs::text().matches("late or turned away").count(), 1);
     until_served(&shared, "key").await;
     assert_eq!(remaining(&shared, "key").await, 20);
+}
+
+async fn skip(time: Duration) {
+    tokio::time::pause();
+    tokio::time::advance(time).await;
+    tokio::time::resume();
+}
+
+#[tokio::test]
+async fn usage_that_waits_in_the_queue_past_the_deadline_is_still_recorded() {
+    let server = Server::start();
+    let (redis, _) = on_manual_clock(&server).await;
+    let shared = central(&redis, "api", "token-bucket 1000/d");
+    let hybrid = Shared::builder("api", limiter("token-bucket 1000/d"));
+    let hybrid = hybrid.hybrid(&redis, OnOutage::Closed).unwrap();
+    assert!(hybrid.check_n("key", 7).await.is_allowed());
+    let charge = shared.request("key").charge().await.unwrap();
+
+    let mut backlog: Vec<_> = (0..20_000).map(|_| Box::pin(shared.peek("other"))).collect();
+    for call in &mut backlog {
+        assert!(tokio::task::coop::unconstrained(call).now_or_never().is_none());
+    }
+    drop(charge.settle(900));
+    let flush = tokio::spawn(async move { hybrid.flush().await });
+    assert!(!backlog.remove(0).await.is_degraded());
+    // The deadline is 20 s. No exchange takes that long, but the wait in the queue does.
+    skip(seconds(11)).await;
+    assert!(!backlog.remove(3000).await.is_degraded());
+    skip(seconds(11)).await;
+    assert!(backlog.pop().unwrap().await.is_degraded());
+    drop(backlog);
+    flush.await.unwrap().unwrap();
+    assert_eq!(remaining(&shared, "key").await, 93);
+}
+
+#[test]
+fn a_runtime_that_has_ended_is_an_outage() {
+    let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let server = Server::start();
+    let (redis, _) = runtime().block_on(on_manual_clock(&server));
+    runtime().block_on(assert_each_policy_decides(&redis));
+    assert_eq!(redis.outages(), 1);
 }
 
 #[tokio::test]

@@ -63,8 +63,20 @@ async fn a_sentinel_that_is_down_or_cut_off_is_passed_over() {
     dead.kill();
     old.kill();
     let redis = connect(&url(&[&dead, &stale, &sound]), &ManualClock::new()).await;
-    until_served(&central(&redis, "api", "fixed-window 5/min"), "key").await;
+    let shared = central(&redis, "api", "fixed-window 5/min");
+    until_served(&shared, "key").await;
     eventually("the old master is forgotten", async || redis.is_available()).await;
+
+    let outages = redis.outages();
+    eventually("it has stayed with the sound sentinel for 3 s", async || {
+        let clients: String = sound.run("CLIENT LIST");
+        let ours = clients.lines().find(|client| client.contains("get-master-addr-by-name"));
+        let age =
+            ours.and_then(|client| client.split(' ').find_map(|field| field.strip_prefix("age=")));
+        age.is_some_and(|age| age.parse::<u32>().unwrap() >= 3)
+    })
+    .await;
+    assert_eq!((remaining(&shared, "key").await, redis.outages()), (5, outages));
 }
 
 #[tokio::test]

@@ -97,3 +97,29 @@ async fn a_share_settles_pauses_and_resets() {
     shared.reset("key").await.unwrap();
     assert_eq!(remaining(&shared, "key").await, 10);
 }
+
+#[tokio::test]
+async fn a_log_keeps_its_hard_cap_only_if_the_instances_divide_the_limit() {
+    for (instances, most) in [(4, 100), (3, 198)] {
+        let (shared, clock) = share("sliding-log 100/min", instances);
+        let first = admitted(&shared, "key", 100).await;
+        clock.advance(seconds(60) - Duration::from_nanos(1));
+        assert_eq!((first + admitted(&shared, "key", 100).await) * instances as usize, most);
+    }
+}
+
+#[tokio::test]
+async fn separate_shares_with_one_name_have_separate_keys() {
+    let [(first, _), (second, _)] = [(); 2].map(|()| share("sliding-log 1/min", 1));
+    assert!(first.request("key").and(second.request("key")).check().await.is_allowed());
+}
+
+#[tokio::test]
+async fn settling_a_set_replaces_only_its_estimates() {
+    let (shared, _) = share("sliding-log 1000/min", 1);
+    let request = shared.request("calls").and(shared.request("tokens").cost(400));
+    let charge = request.charge().await.unwrap();
+    assert_eq!(charge.cost(), 400);
+    charge.settle(90).await;
+    assert_eq!([remaining(&shared, "calls").await, remaining(&shared, "tokens").await], [999, 910]);
+}

@@ -308,3 +308,19 @@ fn every_future_is_send(shared: &Shared, [first, second]: [SharedCharge; 2]) {
     send((request().check(), request().peek(), request().charge(), request().wait()));
     send((first.refund(), second.settle_each([1])));
 }
+
+#[tokio::test]
+async fn a_waiter_behind_its_own_leaky_bucket_holds_no_shared_quota() {
+    in_ways(&[Way::Central, Way::Share], async |scene| {
+        let host = scene.limit("host", "leaky-bucket 1/10s burst 9");
+        let global = scene.limit("global", "sliding-log 2/min");
+        let request = |key| host.request(key).and(global.request("all"));
+        request("a").wait().await.unwrap();
+        let hasty = request("a").within(seconds(9)).wait().await;
+        assert_eq!(hasty.unwrap_err().cause(), Cause::Delay);
+        let second = scene.start(request("a").within(seconds(60))).await;
+        request("b").wait().await.unwrap();
+        scene.assert_passes_at(seconds(60), second).await;
+    })
+    .await;
+}

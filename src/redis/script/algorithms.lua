@@ -2,7 +2,7 @@
 -- The line above makes the server refuse the whole script when it is out of memory or a replica,
 -- rather than stop it half way.
 --
--- The files of this folder are joined into one script. Each call pays for every function that it
+-- wire.rs joins this file and four others into one script. Each call pays for every function that it
 -- defines, so all that a plain check does not need is wrapped in functions that run on demand.
 --
 -- Numbers are doubles, exact up to 2^53. Times are whole microseconds. docs/redis.md has the format.

@@ -17,12 +17,18 @@ local function log_steps(ALGORITHM, LIMIT, PERIOD, AT, A, B, C, MOST)
     return string.format('%d', HEADER_BYTES + index * ENTRY_BYTES - less)
   end
 
-  local function entry(s, index)
-    if not s[TIMES][index] then
-      local raw = call('GETRANGE', s[NAME], offset(index, 0), offset(index + 1, 1))
-      s[TIMES][index], s[TOTALS][index] = decode('<dd', raw)
+  -- A caller that walks on through the entries has `count` of them read at a time.
+  local function entry(s, index, count)
+    local times, totals = s[TIMES], s[TOTALS]
+    if not times[index] then
+      local raw = call('GETRANGE', s[NAME], offset(index, 0), offset(index + (count or 1), 1))
+      for read = 0, #raw / ENTRY_BYTES - 1 do
+        if not times[index + read] then
+          times[index + read], totals[index + read] = decode('<dd', raw, read * ENTRY_BYTES + 1)
+        end
+      end
     end
-    return s[TIMES][index] + s[SHIFT], s[TOTALS][index]
+    return times[index] + s[SHIFT], totals[index]
   end
 
   local function put(s, index, at, total)
@@ -88,6 +94,7 @@ local function log_steps(ALGORITHM, LIMIT, PERIOD, AT, A, B, C, MOST)
     while s[HEAD] < s[TAIL] and s[OLDEST] + period <= now do
       if s[DEBT] > 0 then
         local freed_at = s[OLDEST] + period
+        if s[HEAD] + 1 < s[TAIL] then entry(s, s[HEAD] + 1, 16) end
         drop_before(s, s[HEAD] + 1)
         record(s, freed_at, 0)
       elseif s[NEWEST] + period <= now then
@@ -125,7 +132,7 @@ local function log_steps(ALGORITHM, LIMIT, PERIOD, AT, A, B, C, MOST)
       local held = units_through(s, index) - units_through(s, index - 1)
       local gone = units >= held and 1 or 0
       for from = index + gone, s[TAIL] - 1 do
-        local at, total = entry(s, from)
+        local at, total = entry(s, from, 256)
         put(s, from - gone, at, (total - min(units, held)) % WRAP)
       end
       s[TAIL] = s[TAIL] - gone
