@@ -170,7 +170,8 @@ impl Fields {
     pub fn add_legacy(&mut self, binding: &Decision, epoch: Option<&Clock>) {
         let now = Duration::from_nanos(epoch.map_or(0, |clock| clock.now().wall()));
         let reset = whole_seconds(now.saturating_add(binding.reset_after()));
-        self.legacy = binding.quota().map(|quota| Box::new([quota.limit(), binding.remaining(), reset]));
+        self.legacy =
+            binding.quota().map(|quota| Box::new([quota.limit(), binding.remaining(), reset]));
     }
 
     /// Adds to what an inner layer has written: the lists join, and the tighter legacy limit stays.

@@ -150,7 +150,10 @@ where
 {
     /// Kept apart, so that the usual request's response is not moved from state to state.
     #[inline(never)]
-    fn poll_with_stops(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<<Self as Future>::Output> {
+    fn poll_with_stops(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<<Self as Future>::Output> {
         let mut this = self.project();
         let mut response = loop {
             let next = match this.state.as_mut().project() {

@@ -103,7 +103,9 @@ impl Gate {
                 self.pass(request, std::iter::once((place, decision)), decision, fields);
                 Step::Pass
             }
-            Some(decision) => self.conclude(request, Ruling::of_one(place, *decision, taken.charge), fields),
+            Some(decision) => {
+                self.conclude(request, Ruling::of_one(place, *decision, taken.charge), fields)
+            }
             None => {
                 let docket = self.docket(&head, &[place]);
                 self.decide(request, docket, fields)
@@ -124,7 +126,12 @@ impl Gate {
     }
 
     #[inline(never)]
-    fn decide<B>(&self, request: &mut Request<B>, docket: Result<Docket, KeyError>, fields: &mut Fields) -> Step {
+    fn decide<B>(
+        &self,
+        request: &mut Request<B>,
+        docket: Result<Docket, KeyError>,
+        fields: &mut Fields,
+    ) -> Step {
         match docket.map(Docket::decide) {
             Ok(Ok(ruling)) => self.conclude(request, ruling, fields),
             Ok(Err(asking)) => Step::AskRedis(asking),
@@ -140,7 +147,10 @@ impl Gate {
         if self.shadow {
             Step::Pass
         } else {
-            Step::Answer(Box::new(keyless(error, grpc_content_type(request.method(), request.headers()))))
+            Step::Answer(Box::new(keyless(
+                error,
+                grpc_content_type(request.method(), request.headers()),
+            )))
         }
     }
 

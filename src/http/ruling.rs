@@ -105,7 +105,10 @@ impl Docket {
             Pending::Shared(request) => {
                 let (request, mut places) = match self.shared.take() {
                     Some((earlier, places)) => (earlier.and(*request), places),
-                    None => (request.within(std::time::Duration::from_nanos(self.patience)), Places::new()),
+                    None => (
+                        request.within(std::time::Duration::from_nanos(self.patience)),
+                        Places::new(),
+                    ),
                 };
                 places.push(place);
                 self.shared = Some((request, places));
@@ -126,8 +129,7 @@ impl Docket {
     fn take_local(self) -> Ruling {
         let (claims, places) = self.local;
         let list = claims.list();
-        let taken =
-            attempt(&list, Mode::Take { patience: self.patience, turn: Turn::Check });
+        let taken = attempt(&list, Mode::Take { patience: self.patience, turn: Turn::Check });
         taken.count(&list);
         drop(list);
         let mut ruling = Ruling {

@@ -82,7 +82,11 @@ impl<S: Clone> RateLimitService<S> {
     {
         let gate = self.layer.0.clone();
         if let Step::Watch(charges) = step {
-            return ResponseFuture::calling(self.inner.call(request), fields, Some((gate, charges)));
+            return ResponseFuture::calling(
+                self.inner.call(request),
+                fields,
+                Some((gate, charges)),
+            );
         }
         // Being ready may have reserved capacity, which must go with the request.
         let unready = self.inner.clone();

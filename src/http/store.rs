@@ -5,7 +5,10 @@ use std::any::TypeId;
 #[cfg(feature = "redis")]
 use crate::redis::{Shared, SharedRequest};
 use crate::store::{Claims, Turn};
-use crate::{Charge, Clock, Decision, FixedWindow, Key, Keyed, Limiter, Owned, Plan, Request, SlidingCounter, SlidingLog, TokenBucket, Unkeyed};
+use crate::{
+    Charge, Clock, Decision, FixedWindow, Key, Keyed, Limiter, Owned, Plan, Request,
+    SlidingCounter, SlidingLog, TokenBucket, Unkeyed,
+};
 
 /// A store that the layer can use: [`Keyed`], [`Unkeyed`] or, with the `redis` feature, `Shared`.
 ///
