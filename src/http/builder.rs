@@ -59,7 +59,8 @@ impl RateLimitBuilder {
         self
     }
 
-    /// Lets a route through unlimited, such as a health check.
+    /// Lets a route through unlimited, such as a health check. Write its whole pattern, with the
+    /// prefix of any router that it is nested in.
     pub fn skip_route(self, pattern: &str) -> Self {
         self.attempt(|gate| gate.skipped_routes.add(pattern, ()))
     }
@@ -131,11 +132,17 @@ impl RateLimitBuilder {
     /// # Errors
     ///
     /// If there is no limit; if a name, route pattern or address range is wrong; if two limits
-    /// have the same name; if an unkeyed store is given a key; or if two leaky buckets are sure to meet on a request.
+    /// have the same name; if an unkeyed store is given a key; if a limit's route is skipped, or
+    /// a route with a cost is not covered; or if two leaky buckets are sure to meet on a request.
     pub fn build(mut self) -> Result<RateLimitLayer, ConfigError> {
         self.error.map_or(Ok(()), Err)?;
         if self.gate.rules.is_empty() {
             return Err(ConfigError::syntax("list of limits", "", "add at least one with `limit`"));
+        }
+        let routes = self.gate.rules.iter().flat_map(|rule| rule.scope.routes());
+        if let Some(skipped) = { routes }.find(|route| self.gate.skipped_routes.include(route)) {
+            let expected = "a limit names it, but `skip_route` lets it through unlimited";
+            return Err(ConfigError::syntax("route pattern", skipped, expected));
         }
         if self.gate.shadow {
             self.gate.formats.clear();
@@ -145,10 +152,9 @@ impl RateLimitBuilder {
 }
 
 fn check_pair(earlier: &Rule, rule: &Rule) -> Result<(), ConfigError> {
-    let overlap = earlier.scope.is_everything() || rule.scope.is_everything();
     if earlier.policy.name == rule.policy.name {
         Err(ConfigError::syntax("policy name", &rule.policy.name, "give each limit its own"))
-    } else if overlap && earlier.traits.queues && rule.traits.queues {
+    } else if earlier.traits.queues && rule.traits.queues && earlier.scope.meets(&rule.scope) {
         Err(ConfigError::syntax(
             "limit",
             &rule.policy.name,

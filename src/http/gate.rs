@@ -11,7 +11,7 @@ use super::denial::{grpc_content_type, keyless};
 use super::fields::Fields;
 use super::key::KeyError;
 use super::limit::{Ask, Rule};
-use super::route::Routes;
+use super::route::{Prefix, Routes};
 use super::ruling::{BoxFuture, Charges, Docket, Places, Ruling};
 use super::store::{Taken, Terms};
 use super::{ClientAddress, Denial, HeaderFormat, RequestHead};
@@ -49,7 +49,7 @@ pub(super) enum Step {
 impl Gate {
     #[inline]
     fn skips(&self, head: &RequestHead<'_>) -> bool {
-        self.skipped_routes.find(head).is_some()
+        self.skipped_routes.find(head, Prefix::Required).is_some()
             || !self.skipped_clients.is_empty()
                 && head.client_address().is_ok_and(|client| self.skipped_clients.contains(client))
             || self.skips.iter().any(|skip| skip(head))

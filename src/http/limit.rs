@@ -4,7 +4,7 @@ use http::{Method, StatusCode};
 
 use super::fields::Policy;
 use super::key::KeyError;
-use super::route::Routes;
+use super::route::{Prefix, Routes};
 use super::store::{Check, Order, Pending, Taken, Terms, Traits};
 use super::{KeyBy, RequestHead, Store};
 use crate::{ConfigError, Key, Plan};
@@ -90,8 +90,8 @@ impl<S: Store> Limit<S> {
 
     /// Covers this route and any others named, in place of all. They share one quota.
     ///
-    /// Write the whole pattern as the router does: `/users/{id}`, `/admin/{*rest}`, or a gRPC
-    /// method's path.
+    /// Write the pattern as the router does: `/users/{id}`, `/admin/{*rest}`, or a gRPC method's
+    /// path. If the layer is inside a nested router, the prefix may be left out.
     pub fn route(mut self, pattern: &str) -> Self {
         self.error = self.error.or(self.scope.routes.add(pattern, ()).err());
         self
@@ -155,6 +155,10 @@ impl<S: Store> Limit<S> {
     pub(super) fn into_rule(self) -> Result<Rule, ConfigError> {
         let Self { name, meter, scope, refund_if, error } = self;
         error.map_or(Ok(()), Err)?;
+        if let Some(unused) = meter.route_costs.patterns().find(|route| !scope.reaches(route)) {
+            let expected = "it has a cost but is not among the limit's routes; add it with `route`";
+            return Err(ConfigError::syntax("route pattern", unused, expected));
+        }
         let is_plain = meter.is_plain() && scope.is_everything() && refund_if.is_none();
         Ok(Rule {
             plain_check: meter.store.plain_check().filter(|_| is_plain),
@@ -173,10 +177,31 @@ impl Scope {
         self.routes.is_empty() && self.methods.is_empty() && self.skips.is_empty()
     }
 
+    pub fn routes(&self) -> impl Iterator<Item = &str> {
+        self.routes.patterns()
+    }
+
+    fn reaches(&self, route: &str) -> bool {
+        self.routes.is_empty() || self.routes.overlap(route)
+    }
+
+    /// Whether some request is sure to be in both scopes.
+    pub fn meets(&self, other: &Self) -> bool {
+        let share_a_route =
+            self.routes.is_empty() || self.routes().any(|route| other.reaches(route));
+        let share_a_method = self.methods.is_empty()
+            || other.methods.is_empty()
+            || self.methods.iter().any(|method| other.methods.contains(method));
+        let skip_nothing = self.skips.is_empty() && other.skips.is_empty();
+        self.is_everything()
+            || other.is_everything()
+            || share_a_route && share_a_method && skip_nothing
+    }
+
     #[inline]
     pub fn covers(&self, request: &RequestHead<'_>) -> bool {
         (self.methods.is_empty() || self.methods.contains(request.method()))
-            && (self.routes.is_empty() || self.routes.find(request).is_some())
+            && (self.routes.is_empty() || self.routes.find(request, Prefix::Optional).is_some())
             && !self.skips.iter().any(|skip| skip(request))
     }
 }
@@ -199,7 +224,7 @@ impl<S: Store> Meter<S> {
         let key = self.key.as_ref().map_or_else(|| Ok(Key::new("")), |key| key.key(request))?;
         let cost = self
             .route_costs
-            .find(request)
+            .find(request, Prefix::Optional)
             .copied()
             .or_else(|| self.cost.as_ref().map(|cost| cost(request)));
         let plan = self.plan.as_ref().and_then(|plan| plan(request));

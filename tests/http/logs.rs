@@ -146,3 +146,18 @@ async fn secrets_reach_no_log_metric_response_or_debug_output() {
     }
     assert!(!seen.contains("SECRET"), "{seen}");
 }
+
+#[tokio::test]
+async fn a_pattern_that_spells_out_a_parameter_is_pointed_out_once() {
+    for (pattern, route, path, warnings) in [
+        ("/export/pdf/{id}", "/export/{format}/{id}", "/export/pdf/SECRET", 1),
+        ("/acme/{*rest}", "/{tenant}/{*rest}", "/acme/SECRET", 1),
+        ("/export/{format}/{id}", "/export/pdf/{id}", "/export/pdf/SECRET", 0),
+        ("/users/me", "/users/{id}", "/users/SECRET", 0),
+    ] {
+        let (log, layer) = (Log::start(), layer(limit(0).route(pattern)).build().unwrap());
+        let app = axum::Router::new().route(route, axum::routing::get("ok")).layer(layer);
+        assert_eq!(statuses(&app, [path; 3].map(get)).await, [200; 3]);
+        assert_eq!([log.count("no such route"), log.count("SECRET")], [warnings, 0], "{pattern}");
+    }
+}

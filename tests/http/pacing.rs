@@ -81,6 +81,7 @@ async fn a_held_request_that_is_dropped_gives_its_place_back() {
 #[tokio::test]
 async fn two_leaky_buckets_that_meet_on_a_request_are_the_server_s_error() {
     let leaky = |name| Limit::new(name, store_on(&ManualClock::new(), "leaky-bucket 1/s"));
-    let app = app(layer(leaky("a").route("/a").route("/both")).limit(leaky("b").route("/both")));
+    let sometimes = leaky("b").skip_if(|request| request.uri() != "/both");
+    let app = app(layer(leaky("a").route("/a").route("/both")).limit(sometimes));
     assert_eq!(statuses(&app, [get("/both"), get("/a")]).await, [500, 200]);
 }

@@ -1,7 +1,7 @@
 //! Several limits, plans, skips, refunds and shadow mode.
 
 use futures_util::FutureExt;
-use http::StatusCode;
+use http::{Method, StatusCode};
 use sluicegate::http::{ClientAddress, Limit, RateLimitLayer};
 use sluicegate::{AnyLimiter, ManualClock, Plan};
 
@@ -104,9 +104,14 @@ fn limits_that_cannot_work_together_are_refused() {
         (RateLimitLayer::builder(), "add at least one"),
         (layer(limit(1)).limit(limit(2)), "give each limit its own"),
         (layer(leaky("a")).limit(leaky("b").route("/b")), "one leaky bucket at most"),
+        (layer(leaky("a").route("/a/{*rest}")).limit(leaky("b").route("/a/b")), "one leaky bucket"),
+        (layer(leaky("a").method(Method::GET)).limit(leaky("b").route("/b")), "one leaky bucket"),
         (layer(limit(1)).skip_clients(["office"]), "address range"),
     ] {
         let error = layer.build().unwrap_err().to_string();
         assert!(error.contains(expected), "{error}");
     }
+    let on = |name, route, method| leaky(name).route(route).method(method);
+    let apart = layer(on("a", "/a", Method::GET)).limit(on("b", "/b", Method::GET));
+    assert!(apart.limit(on("c", "/a", Method::POST)).build().is_ok());
 }
