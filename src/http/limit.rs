@@ -1,4 +1,5 @@
 use std::fmt;
+use std::sync::Once;
 
 use http::{Method, StatusCode};
 
@@ -6,7 +7,7 @@ use super::fields::Policy;
 use super::key::KeyError;
 use super::route::{Prefix, Routes};
 use super::store::{Check, Order, Pending, Taken, Terms, Traits};
-use super::{KeyBy, RequestHead, Store};
+use super::{KeyBy, RequestHead, Store, plan};
 use crate::{ConfigError, Key, Plan};
 
 pub(super) type Ask<T> = Box<dyn Fn(&RequestHead<'_>) -> T + Send + Sync>;
@@ -135,9 +136,13 @@ impl<S: Store> Limit<S> {
         self
     }
 
-    /// Uses the [`Plan`] of this store's limiter type that an earlier layer put in the request.
+    /// Uses the [`Plan`] that an earlier layer put in the request.
+    ///
+    /// A plan of one algorithm and a plan of [`AnyLimiter`](crate::AnyLimiter) stand in for each
+    /// other. One whose algorithm the store cannot run is left unused, and logged once.
     pub fn plan_from_extension(self) -> Self {
-        self.plan(|request| request.extensions().get().cloned())
+        let misfit_logged = Once::new();
+        self.plan(move |request| plan::from_extensions(request.extensions(), &misfit_logged))
     }
 
     /// Refunds a request whose response has a status for which `refund` is true.

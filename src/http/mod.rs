@@ -27,6 +27,7 @@ mod gate;
 mod head;
 mod key;
 mod limit;
+mod plan;
 mod route;
 mod ruling;
 mod service;

@@ -7,6 +7,7 @@ use std::sync::Once;
 use http::{HeaderName, request::Builder};
 use metrics_util::debugging::{DebugValue, DebuggingRecorder};
 use sluicegate::http::{ClientAddress, KeyBy, Limit};
+use sluicegate::{Keyed, Plan, Quota, SlidingLog};
 use tower::{Layer, Service, service_fn};
 
 use crate::support::*;
@@ -160,4 +161,14 @@ async fn a_pattern_that_spells_out_a_parameter_is_pointed_out_once() {
         assert_eq!(statuses(&app, [path; 3].map(get)).await, [200; 3]);
         assert_eq!([log.count("no such route"), log.count("SECRET")], [warnings, 0], "{pattern}");
     }
+}
+
+#[tokio::test]
+async fn a_plan_that_the_store_cannot_run_is_pointed_out_once() {
+    let (log, store) = (Log::start(), Keyed::new(SlidingLog::new(Quota::per_hour(1))));
+    let app = app(layer(Limit::new("default", store).plan_from_extension()));
+    assert_eq!((send(&app, from("192.0.2.2")).await.status, log.count("AnyLimiter")), (200, 0));
+    let planned = || get("/").extension(Plan::Limited(limiter("token-bucket 9/min")));
+    assert_eq!(statuses(&app, [planned(), planned()]).await, [200, 429]);
+    assert_eq!([log.count("AnyLimiter"), log.count("token-bucket 9/min")], [1, 1]);
 }

@@ -3,7 +3,10 @@
 use futures_util::FutureExt;
 use http::{Method, StatusCode};
 use sluicegate::http::{ClientAddress, Limit, RateLimitLayer};
-use sluicegate::{AnyLimiter, ManualClock, Plan};
+use sluicegate::{
+    AnyLimiter, FixedWindow, Keyed, LeakyBucket, Limiter, ManualClock, Plan, Quota, SlidingCounter,
+    SlidingLog, TokenBucket,
+};
 
 use crate::support::*;
 
@@ -35,6 +38,30 @@ async fn a_plan_comes_from_a_closure_an_earlier_layer_or_the_store() {
             assert_eq!(reply.members("ratelimit-policy", ["q", "w"])[0].1, quota);
         }
     }
+}
+
+/// Tries both types of plan on both types of store.
+async fn plans_fit<L: Limiter + Into<AnyLimiter>>(new: fn(Quota) -> L) {
+    let (free, paid) = (new(Quota::per_minute(0)), new(Quota::per_minute(7)));
+    let typed = || layer(Limit::new("default", Keyed::new(free.clone())).plan_from_extension());
+    for (plan, policy) in [(Plan::Limited(paid), r#""default";q=7;w=60"#), (Plan::Exempt, "")] {
+        let any: Plan<AnyLimiter> = plan.clone().map(L::into);
+        for app in [typed(), layer(limit(0).plan_from_extension())].map(app) {
+            for request in [get("/").extension(plan.clone()), from("192.0.2.2").extension(any)] {
+                let reply = send(&app, request).await;
+                assert_eq!((reply.status, &*reply.header("ratelimit-policy")), (200, policy));
+            }
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_plan_in_the_request_need_not_be_of_the_store_s_type() {
+    plans_fit(FixedWindow::new).await;
+    plans_fit(SlidingLog::new).await;
+    plans_fit(SlidingCounter::new).await;
+    plans_fit(TokenBucket::new).await;
+    plans_fit(LeakyBucket::new).await;
 }
 
 #[tokio::test]
