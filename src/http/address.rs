@@ -6,14 +6,14 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use axum::extract::connect_info::{ConnectInfo, MockConnectInfo};
 use http::header::FORWARDED;
 use http::{Extensions, HeaderMap, HeaderName};
-use ipnet::{IpNet, Ipv4Net};
 
 use super::forwarded;
+use super::ranges::Ranges;
 use crate::{ConfigError, Key};
 
 const X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 const X_REAL_IP: HeaderName = HeaderName::from_static("x-real-ip");
-/// So many requests from an untrusted proxy are more than someone trying a header out.
+/// So many requests are more than someone trying a header out.
 const WARN_AFTER: u32 = 5;
 
 /// The server did not say who is at the other end of the socket.
@@ -47,50 +47,14 @@ pub struct ClientAddress {
     v6_prefix: u8,
     /// Requests with a forwarding header from a private peer that is not trusted.
     ignored: Arc<AtomicU32>,
+    /// Requests with a forwarding header from a trusted proxy, but no client to read.
+    unread: Arc<AtomicU32>,
 }
 
 #[derive(Clone, Debug)]
 enum Trust {
     Ranges(Ranges),
     Hops(usize),
-}
-
-/// Address ranges, with IPv4-mapped ones as IPv4.
-#[derive(Clone, Debug, Default)]
-pub(super) struct Ranges(Vec<IpNet>);
-
-impl Ranges {
-    pub fn add(&mut self, ranges: impl IntoIterator<Item: Display>) -> Result<(), ConfigError> {
-        for range in ranges {
-            let text = range.to_string();
-            let parsed =
-                text.trim().parse().or_else(|_| text.trim().parse::<IpAddr>().map(IpNet::from));
-            let range: IpNet = parsed.map_err(|_| {
-                ConfigError::syntax(
-                    "address range",
-                    &text,
-                    "write an address, or a range such as 10.0.0.0/8",
-                )
-            })?;
-            self.0.push(match (range, range.addr().to_canonical()) {
-                (IpNet::V6(_), IpAddr::V4(v4)) if range.prefix_len() >= 96 => {
-                    Ipv4Net::new_assert(v4, range.prefix_len() - 96).into()
-                }
-                _ => range,
-            });
-        }
-        Ok(())
-    }
-
-    #[inline]
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    #[inline]
-    pub fn contains(&self, address: IpAddr) -> bool {
-        self.0.iter().any(|range| range.contains(&address))
-    }
 }
 
 impl Default for ClientAddress {
@@ -100,6 +64,7 @@ impl Default for ClientAddress {
             header: X_FORWARDED_FOR,
             v6_prefix: 64,
             ignored: Arc::default(),
+            unread: Arc::default(),
         }
     }
 }
@@ -109,14 +74,19 @@ impl ClientAddress {
     ///
     /// The header is read only if the peer is one of them, and then from the right, up to the
     /// first address that is not. An entry that is no address ends the walk at the proxy that
-    /// wrote it.
+    /// wrote it. Anyone inside the ranges can pose as any client, so keep them narrow.
     ///
     /// # Errors
     ///
-    /// If one is neither an address nor a range.
+    /// If one is neither an address nor a range, or is a `/0`.
     pub fn behind(proxies: impl IntoIterator<Item: Display>) -> Result<Self, ConfigError> {
         let mut ranges = Ranges::default();
         ranges.add(proxies)?;
+        if let Some(everyone) = ranges.universal() {
+            let expected = "it lets every client choose its own address; name your proxies' \
+                            ranges, or count them with `ClientAddress::behind_hops`";
+            return Err(ConfigError::syntax("proxy range", &everyone.to_string(), expected));
+        }
         Ok(Self { trust: Trust::Ranges(ranges), ..Self::default() })
     }
 
@@ -158,17 +128,13 @@ impl ClientAddress {
         headers: &HeaderMap,
         extensions: &Extensions,
     ) -> Result<IpAddr, NoPeerAddress> {
-        let entries = || {
-            let lines = headers.get_all(&self.header).into_iter().rev();
-            lines.flat_map(|line| forwarded::entries(line.as_bytes(), self.header == FORWARDED))
-        };
+        let addresses = || self.entries(headers).map_while(|entry| entry);
         let proxies = match &self.trust {
             Trust::Ranges(proxies) => proxies,
             Trust::Hops(hops) => {
-                return entries()
-                    .map_while(|entry| entry)
+                return addresses()
                     .nth(hops - 1)
-                    .map_or_else(|| peer(extensions), Ok);
+                    .map_or_else(|| self.trusted_peer(headers, extensions), Ok);
             }
         };
         let mut client = peer(extensions)?;
@@ -176,13 +142,60 @@ impl ClientAddress {
             self.notice_proxy(client, headers);
             return Ok(client);
         }
-        for entry in entries().map_while(|entry| entry) {
+        let mut addresses = addresses().peekable();
+        if addresses.peek().is_none() {
+            return self.trusted_peer(headers, extensions);
+        }
+        for entry in addresses {
             client = entry;
             if !proxies.contains(client) {
                 break;
             }
         }
         Ok(client)
+    }
+
+    /// The entries of all lines of the header, last first.
+    #[inline]
+    fn entries<'a>(&'a self, headers: &'a HeaderMap) -> impl Iterator<Item = Option<IpAddr>> {
+        let lines = headers.get_all(&self.header).into_iter().rev();
+        lines.flat_map(|line| forwarded::entries(line.as_bytes(), self.header == FORWARDED))
+    }
+
+    /// For a trusted proxy that names no client.
+    fn trusted_peer(
+        &self,
+        headers: &HeaderMap,
+        extensions: &Extensions,
+    ) -> Result<IpAddr, NoPeerAddress> {
+        let peer = peer(extensions)?;
+        if self.unread.load(Relaxed) < WARN_AFTER
+            && self.is_forwarded(headers)
+            && self.unread.fetch_add(1, Relaxed) + 1 == WARN_AFTER
+        {
+            tracing::warn!(
+                %peer,
+                header = %self.header,
+                "a trusted proxy keeps forwarding requests that name no client in this header, so \
+                 they are counted as one; check `ClientAddress::header` and the number of hops"
+            );
+        }
+        Ok(peer)
+    }
+
+    /// Whether `resolved` is only a trusted proxy, standing in for a client that it did not name.
+    pub(super) fn stands_in(&self, resolved: IpAddr, headers: &HeaderMap) -> bool {
+        let addresses = || self.entries(headers).map_while(|entry| entry);
+        let is_unnamed = match &self.trust {
+            Trust::Hops(hops) => addresses().nth(hops - 1).is_none(),
+            // A header of trusted addresses alone comes from a client inside the ranges.
+            Trust::Ranges(proxies) => {
+                proxies.contains(resolved)
+                    && (addresses().next().is_none()
+                        || self.entries(headers).any(|entry| entry.is_none()))
+            }
+        };
+        is_unnamed && self.is_forwarded(headers)
     }
 
     /// The key that the layer gives the client, for handlers that check a limit themselves.

@@ -66,6 +66,9 @@ impl RateLimitBuilder {
     }
 
     /// Lets clients at these addresses or ranges through unlimited.
+    ///
+    /// A trusted proxy's own requests can be skipped, but not those that it forwards without a
+    /// readable client. A proxy that is not trusted is a client like any other.
     pub fn skip_clients(self, ranges: impl IntoIterator<Item: Display>) -> Self {
         self.attempt(|gate| gate.skipped_clients.add(ranges))
     }

@@ -6,11 +6,11 @@ use bytes::Bytes;
 use http::{Request, Response};
 use smallvec::SmallVec;
 
-use super::address::Ranges;
 use super::denial::{grpc_content_type, keyless};
 use super::fields::Fields;
 use super::key::KeyError;
 use super::limit::{Ask, Rule};
+use super::ranges::Ranges;
 use super::route::{Prefix, Routes};
 use super::ruling::{BoxFuture, Charges, Docket, Places, Ruling};
 use super::store::{Taken, Terms};
@@ -51,7 +51,10 @@ impl Gate {
     fn skips(&self, head: &RequestHead<'_>) -> bool {
         self.skipped_routes.find(head, Prefix::Required).is_some()
             || !self.skipped_clients.is_empty()
-                && head.client_address().is_ok_and(|client| self.skipped_clients.contains(client))
+                && head.client_address().is_ok_and(|client| {
+                    self.skipped_clients.contains(client)
+                        && !self.clients.stands_in(client, head.headers())
+                })
             || self.skips.iter().any(|skip| skip(head))
     }
 

@@ -28,6 +28,7 @@ mod head;
 mod key;
 mod limit;
 mod plan;
+mod ranges;
 mod route;
 mod ruling;
 mod service;

@@ -133,3 +133,35 @@ async fn axum_s_mock_peer_serves_in_tests() {
     let app = app(layer(limit(1))).layer(MockConnectInfo(SocketAddr::new(ip(CLIENT), 1)));
     assert_eq!(statuses(&app, [Builder::new(), from(CLIENT)]).await, [200, 429]);
 }
+
+#[test]
+fn trusting_everyone_is_refused() {
+    for everyone in ["0.0.0.0/0", "::/0", "::ffff:0:0/96", "10.0.0.1/0"] {
+        let error = ClientAddress::behind(["10.0.0.1", everyone]).unwrap_err();
+        assert!(error.to_string().contains("behind_hops"), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn an_allow_listed_proxy_frees_no_client_that_it_fails_to_name() {
+    let by_hops = || ClientAddress::behind_hops(2);
+    let rows: [(ClientAddress, &str, &[&str], u16); 11] = [
+        (behind_ten(), XFF, &[], 200),
+        (behind_ten(), XFF, &["10.0.0.7, 10.0.0.2"], 200),
+        (behind_ten(), XFF, &["unknown, 203.0.113.7"], 200),
+        (behind_ten(), XFF, &["10.0.0.7, 192.0.2.1"], 429),
+        (behind_ten(), XFF, &["unknown"], 429),
+        (behind_ten(), XFF, &["unknown, 10.0.0.2"], 429),
+        (behind_ten(), "x-real-ip", &[CLIENT], 429),
+        (by_hops(), XFF, &[], 200),
+        (by_hops(), XFF, &["10.0.0.7, 10.0.0.2"], 200),
+        (by_hops(), XFF, &[CLIENT], 429),
+        (by_hops(), XFF, &["unknown, 10.0.0.2"], 429),
+    ];
+    for (clients, header, lines, expected) in rows {
+        let allowed = ["10.0.0.0/8", "203.0.113.7"];
+        let app = app(layer(limit(0)).client_address(clients).skip_clients(allowed));
+        let reply = send(&app, forwarded("10.0.0.1", header, lines)).await;
+        assert_eq!(reply.status, expected, "{header} {lines:?}");
+    }
+}

@@ -75,6 +75,23 @@ async fn public_trusted_and_direct_peers_cause_no_warning() {
 }
 
 #[tokio::test]
+async fn a_trusted_proxy_that_names_no_client_is_pointed_out_once() {
+    let by_range = || ClientAddress::behind(["10.0.0.1"]).unwrap();
+    for (clients, header, warnings) in [
+        (by_range(), "x-real-ip", 1),
+        (ClientAddress::behind_hops(1), "forwarded", 1),
+        (ClientAddress::behind_hops(2), "x-forwarded-for", 1),
+        (by_range(), "accept", 0),
+    ] {
+        let (log, app) = (Log::start(), app(layer(limit(1)).client_address(clients)));
+        for _ in 0..20 {
+            send(&app, from("10.0.0.1").header(header, CLIENT)).await;
+        }
+        assert_eq!(log.count("ClientAddress::header"), warnings, "{header}");
+    }
+}
+
+#[tokio::test]
 async fn one_stray_request_causes_no_warning_however_many_limits_see_it() {
     let log = Log::start();
     let limits = (0..9).map(|index| Limit::new(index.to_string(), per_minute(1)));
