@@ -128,31 +128,30 @@ impl ClientAddress {
         headers: &HeaderMap,
         extensions: &Extensions,
     ) -> Result<IpAddr, NoPeerAddress> {
-        let addresses = || self.entries(headers).map_while(|entry| entry);
-        let proxies = match &self.trust {
-            Trust::Ranges(proxies) => proxies,
-            Trust::Hops(hops) => {
-                return addresses()
-                    .nth(hops - 1)
-                    .map_or_else(|| self.trusted_peer(headers, extensions), Ok);
-            }
-        };
-        let mut client = peer(extensions)?;
-        if !proxies.contains(client) {
-            self.notice_proxy(client, headers);
-            return Ok(client);
-        }
-        let mut addresses = addresses().peekable();
-        if addresses.peek().is_none() {
-            return self.trusted_peer(headers, extensions);
-        }
-        for entry in addresses {
-            client = entry;
-            if !proxies.contains(client) {
-                break;
+        let mut client = None;
+        match &self.trust {
+            Trust::Hops(hops) => client = self.addresses(headers).nth(hops - 1),
+            Trust::Ranges(proxies) => {
+                let peer = peer(extensions)?;
+                if !proxies.contains(peer) {
+                    self.notice_proxy(peer, headers);
+                    return Ok(peer);
+                }
+                for address in self.addresses(headers) {
+                    client = Some(address);
+                    if !proxies.contains(address) {
+                        break;
+                    }
+                }
             }
         }
-        Ok(client)
+        client.map_or_else(|| self.trusted_peer(headers, extensions), Ok)
+    }
+
+    /// The entries up to the first that is no address, which is never skipped.
+    #[inline]
+    fn addresses<'a>(&'a self, headers: &'a HeaderMap) -> impl Iterator<Item = IpAddr> {
+        self.entries(headers).map_while(|entry| entry)
     }
 
     /// The entries of all lines of the header, last first.
@@ -185,13 +184,12 @@ impl ClientAddress {
 
     /// Whether `resolved` is only a trusted proxy, standing in for a client that it did not name.
     pub(super) fn stands_in(&self, resolved: IpAddr, headers: &HeaderMap) -> bool {
-        let addresses = || self.entries(headers).map_while(|entry| entry);
         let is_unnamed = match &self.trust {
-            Trust::Hops(hops) => addresses().nth(hops - 1).is_none(),
+            Trust::Hops(hops) => self.addresses(headers).nth(hops - 1).is_none(),
             // A header of trusted addresses alone comes from a client inside the ranges.
             Trust::Ranges(proxies) => {
                 proxies.contains(resolved)
-                    && (addresses().next().is_none()
+                    && (self.addresses(headers).next().is_none()
                         || self.entries(headers).any(|entry| entry.is_none()))
             }
         };

@@ -114,8 +114,10 @@ impl RateLimitBuilder {
         self
     }
 
-    /// Puts the [`Decision`](crate::Decision) in each limited request's extensions, for handlers
-    /// to read. It costs an allocation a request.
+    /// Puts the [`Decision`](crate::Decision) in each request's extensions, for handlers to read.
+    /// It costs an allocation a request.
+    ///
+    /// A request that no limit covers gets one with no quota, unless an outer layer left its own.
     pub fn expose_decision(mut self) -> Self {
         self.gate.expose_decision = true;
         self
@@ -157,7 +159,7 @@ impl RateLimitBuilder {
 fn check_pair(earlier: &Rule, rule: &Rule) -> Result<(), ConfigError> {
     if earlier.policy.name == rule.policy.name {
         Err(ConfigError::syntax("policy name", &rule.policy.name, "give each limit its own"))
-    } else if earlier.traits.queues && rule.traits.queues && earlier.scope.meets(&rule.scope) {
+    } else if earlier.profile.queues && rule.profile.queues && earlier.scope.meets(&rule.scope) {
         Err(ConfigError::syntax(
             "limit",
             &rule.policy.name,

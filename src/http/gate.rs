@@ -67,14 +67,14 @@ impl Gate {
             && let Some(key) = &self.clients.direct_key(request.headers(), request.extensions())
         {
             if self.skips(&RequestHead::new(request, &self.clients)) {
-                return Step::Pass;
+                return self.pass_unlimited(request);
             }
             let decision = &check(key);
             if !decision.is_allowed() {
                 return self.conclude(request, Ruling::of_one(0, *decision, None), fields);
             }
             if self.expose_decision || !self.formats.is_empty() {
-                self.pass(request, std::iter::once((0, decision)), decision, fields);
+                self.report(request, std::iter::once((0, decision)), decision, fields);
             }
             return Step::Pass;
         }
@@ -85,10 +85,10 @@ impl Gate {
     fn admit_in_full<B>(&self, request: &mut Request<B>, fields: &mut Fields) -> Step {
         let head = RequestHead::new(request, &self.clients);
         let place = match &self.rules[..] {
-            _ if self.skips(&head) => return Step::Pass,
+            _ if self.skips(&head) => return self.pass_unlimited(request),
             [only] if only.scope.is_everything() => 0,
             _ => match self.covering(&head)[..] {
-                [] => return Step::Pass,
+                [] => return self.pass_unlimited(request),
                 [only] => only,
                 ref several => {
                     let docket = self.docket(&head, several);
@@ -97,13 +97,13 @@ impl Gate {
             },
         };
         let (rule, mut taken) = (&self.rules[place], Taken::default());
-        if rule.traits.local {
+        if rule.profile.local {
             let terms = Terms { patience: self.patience, refundable: rule.refund_if.is_some() };
             rule.meter.take(&head, terms, &mut taken);
         }
         match &taken.decision {
             Some(decision) if decision.is_allowed() && taken.charge.is_none() => {
-                self.pass(request, std::iter::once((place, decision)), decision, fields);
+                self.report(request, std::iter::once((place, decision)), decision, fields);
                 Step::Pass
             }
             Some(decision) => {
@@ -143,12 +143,12 @@ impl Gate {
     }
 
     #[cold]
-    fn without_key<B>(&self, request: &Request<B>, error: &KeyError) -> Step {
+    fn without_key<B>(&self, request: &mut Request<B>, error: &KeyError) -> Step {
         if let KeyError::NoPeer(error) = error {
             self.no_peer_logged.call_once(|| tracing::error!("{error}"));
         }
         if self.shadow {
-            Step::Pass
+            self.pass_unlimited(request)
         } else {
             Step::Answer(Box::new(keyless(
                 error,
@@ -157,8 +157,18 @@ impl Gate {
         }
     }
 
+    /// A handler that extracts the decision must not fail for a client that is skipped.
+    #[inline]
+    fn pass_unlimited<B>(&self, request: &mut Request<B>) -> Step {
+        if self.expose_decision && request.extensions().get::<Decision>().is_none() {
+            request.extensions_mut().insert(Decision::unlimited());
+        }
+        Step::Pass
+    }
+
+    /// Tells the handler and the client of a decision, whichever way it went.
     #[inline(never)]
-    fn pass<'a, B>(
+    fn report<'a, B>(
         &'a self,
         request: &mut Request<B>,
         each: impl Iterator<Item = (usize, &'a Decision)> + Clone,
@@ -178,7 +188,7 @@ impl Gate {
                 HeaderFormat::XRateLimitEpoch => {
                     fields.add_legacy(
                         decision,
-                        each.nth(decision.binding()).map(|(rule, _)| &rule.traits.clock),
+                        each.nth(decision.binding()).map(|(rule, _)| &rule.profile.clock),
                     );
                 }
             }
@@ -195,7 +205,7 @@ impl Gate {
         let Ruling { each, charges } = ruling;
         let decisions: SmallVec<[Decision; 2]> = each.iter().map(|(_, own)| *own).collect();
         let decision = Decision::combine(&decisions, |index| charges.cost_at(each[index].0));
-        self.pass(request, each.iter().map(|(place, own)| (*place, own)), &decision, fields);
+        self.report(request, each.iter().map(|(place, own)| (*place, own)), &decision, fields);
 
         if !decision.is_allowed() {
             // A limit whose store is down has not been violated, unless that is the reason given.
@@ -210,7 +220,7 @@ impl Gate {
             each.iter().filter(|(_, own)| own.is_queued()).max_by_key(|(_, own)| own.delay());
         match queued {
             Some((place, own)) if !self.shadow => {
-                let clock = self.rules[*place].traits.clock.clone();
+                let clock = self.rules[*place].profile.clock.clone();
                 let until = clock.now().nanos().saturating_add(nanos(own.delay()));
                 Step::Hold(Box::new((clock, until, charges)))
             }

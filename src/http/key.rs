@@ -52,8 +52,9 @@ impl KeyBy {
 
     /// The value of a header, such as an API key. Two different values get a 400.
     ///
-    /// A client can invent values, and each one has a fresh quota. Put the layer behind
-    /// authentication, or pair this limit with one by address.
+    /// A client can invent values, and each one has a fresh quota. Key by the account with
+    /// [`extension`](Self::extension), or add a second limit by address. [`and`](Self::and) is no
+    /// help: each invented value makes a new pair.
     pub fn header(name: HeaderName) -> Self {
         Self(Source::Header(name))
     }

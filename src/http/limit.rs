@@ -6,7 +6,7 @@ use http::{Method, StatusCode};
 use super::fields::Policy;
 use super::key::KeyError;
 use super::route::{Prefix, Routes};
-use super::store::{Check, Order, Pending, Taken, Terms, Traits};
+use super::store::{Check, Order, Pending, Profile, Taken, Terms};
 use super::{KeyBy, RequestHead, Store, plan};
 use crate::{ConfigError, Key, Plan};
 
@@ -57,7 +57,7 @@ struct Meter<S: Store> {
 pub(super) struct Rule {
     pub policy: Policy,
     pub scope: Scope,
-    pub traits: Traits,
+    pub profile: Profile,
     pub refund_if: Option<RefundIf>,
     pub meter: Box<dyn Metering>,
     /// Set if checking the client's address is all that there is to this limit.
@@ -75,7 +75,7 @@ impl<S: Store> Limit<S> {
     ///
     /// Clients see the name in headers and in the problem body. It must be printable ASCII.
     pub fn new(name: impl Into<String>, store: S) -> Self {
-        let key = store.traits().keyed.then(KeyBy::address);
+        let key = store.profile().keyed.then(KeyBy::address);
         let meter = Meter { store, key, route_costs: Routes::default(), cost: None, plan: None };
         Self { name: name.into(), meter, scope: Scope::default(), refund_if: None, error: None }
     }
@@ -169,7 +169,7 @@ impl<S: Store> Limit<S> {
             plain_check: meter.store.plain_check().filter(|_| is_plain),
             policy: Policy::new(name)?,
             scope,
-            traits: meter.store.traits(),
+            profile: meter.store.profile(),
             refund_if,
             meter: Box::new(meter),
         })

@@ -18,7 +18,7 @@ pub trait Store: Send + Sync + 'static {
     type Limiter: Limiter;
 
     #[doc(hidden)]
-    fn traits(&self) -> Traits;
+    fn profile(&self) -> Profile;
 
     #[doc(hidden)]
     fn pending(&self, order: Order<'_, Self::Limiter>) -> Pending;
@@ -38,13 +38,15 @@ pub trait Store: Send + Sync + 'static {
 
 pub type Check = Box<dyn Fn(&Key) -> Decision + Send + Sync>;
 
-pub struct Traits {
+/// What the layer needs to know of a store before any request.
+pub struct Profile {
     pub(super) keyed: bool,
     pub(super) local: bool,
     pub(super) queues: bool,
     pub(super) clock: Clock,
 }
 
+/// What one request asks of one store.
 pub struct Order<'a, L> {
     pub(super) key: &'a Key,
     pub(super) cost: u64,
@@ -95,8 +97,8 @@ macro_rules! fill {
 impl<L: Limiter> Store for Keyed<L> {
     type Limiter = L;
 
-    fn traits(&self) -> Traits {
-        Traits {
+    fn profile(&self) -> Profile {
+        Profile {
             keyed: true,
             local: true,
             queues: self.limiter().queues(),
@@ -128,9 +130,9 @@ impl<L: Limiter> Store for Keyed<L> {
 impl<L: Limiter> Store for Unkeyed<L> {
     type Limiter = L;
 
-    fn traits(&self) -> Traits {
+    fn profile(&self) -> Profile {
         let clock = self.store.0.settings.clock.clone();
-        Traits { keyed: false, local: true, queues: self.limiter().queues(), clock }
+        Profile { keyed: false, local: true, queues: self.limiter().queues(), clock }
     }
 
     fn pending(&self, order: Order<'_, L>) -> Pending {
@@ -147,8 +149,8 @@ impl<L: Limiter> Store for Unkeyed<L> {
 impl Store for Shared {
     type Limiter = crate::AnyLimiter;
 
-    fn traits(&self) -> Traits {
-        Traits {
+    fn profile(&self) -> Profile {
+        Profile {
             keyed: true,
             local: false,
             queues: self.limiter().queues(),

@@ -41,6 +41,14 @@ async fn a_header_that_spells_an_address_does_not_take_its_quota() {
 }
 
 #[tokio::test]
+async fn the_store_knows_a_header_key_by_its_text() {
+    let store = per_minute(0);
+    store.set_plan("paid", limiter("sliding-log 1/min"));
+    let app = app(layer(Limit::new("default", store).key(by_api_key())));
+    assert_eq!(statuses(&app, ["paid", "free"].map(|key| with_key(CLIENT, key))).await, [200, 429]);
+}
+
+#[tokio::test]
 async fn two_different_keys_are_a_bad_request() {
     let app = app(layer(limit(1).key(by_api_key())));
     let twice = |second| with_key(CLIENT, "a").header("x-api-key", second);

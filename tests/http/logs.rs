@@ -55,11 +55,14 @@ fn proxied(peer: &str) -> Builder {
 #[tokio::test]
 async fn an_untrusted_private_proxy_is_pointed_out_once() {
     for peer in ["10.0.0.1", "127.0.0.1", "100.64.0.1", "fd00::1", "::ffff:192.168.0.1"] {
-        let (log, app) = (Log::start(), app(layer(limit(1))));
-        for _ in 0..20 {
-            send(&app, proxied(peer)).await;
+        let tuned = Limit::new("default", Keyed::new(SlidingLog::new(Quota::per_hour(1))));
+        for app in [layer(limit(1)), layer(tuned)].map(app) {
+            let log = Log::start();
+            for _ in 0..20 {
+                send(&app, proxied(peer)).await;
+            }
+            assert_eq!([log.count(COUNTED_AS_ONE), log.count("ClientAddress::behind")], [1, 1]);
         }
-        assert_eq!([log.count(COUNTED_AS_ONE), log.count("ClientAddress::behind")], [1, 1]);
     }
 }
 

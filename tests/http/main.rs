@@ -18,3 +18,4 @@ mod routes;
 mod rules;
 mod shared;
 mod sockets;
+mod tuned;

@@ -4,8 +4,8 @@ use std::convert::Infallible;
 use std::future::ready;
 
 use futures_util::FutureExt;
-use sluicegate::ManualClock;
-use sluicegate::http::{HeaderFormat, Limit};
+use sluicegate::http::{HeaderFormat, Limit, Store};
+use sluicegate::{Keyed, ManualClock, Quota, TokenBucket};
 use tower::limit::ConcurrencyLimit;
 use tower::{Layer, Service, ServiceExt, service_fn};
 
@@ -61,11 +61,17 @@ async fn the_service_s_error_comes_through_and_stays_charged() {
 
 #[test]
 fn the_local_path_boxes_nothing() {
+    boxes_nothing(store_on(&ManualClock::new(), "token-bucket 100/min"));
+    boxes_nothing(
+        Keyed::builder(TokenBucket::new(Quota::per_minute(100))).clock(ManualClock::new()).build(),
+    );
+}
+
+fn boxes_nothing(store: impl Store + Clone) {
     // With headers: two for the response's first header, and one for the value that changes.
     for (format, expected) in [(None, 0), (Some(HeaderFormat::Draft10), 3)] {
-        let store = store_on(&ManualClock::new(), "token-bucket 1000000/min");
         let inner = service_fn(|_: Request| ready(Ok::<_, Infallible>(http::Response::new(()))));
-        let layer = layer(Limit::new("default", store)).headers(format).build().unwrap();
+        let layer = layer(Limit::new("default", store.clone())).headers(format).build().unwrap();
         let mut service = layer.layer(inner);
         let mut allocations = || {
             let request = empty(get("/"));

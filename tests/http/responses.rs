@@ -6,7 +6,7 @@ use axum::{Extension, Router};
 use futures_util::FutureExt;
 use serde_json::json;
 use sluicegate::http::{Limit, RateLimitLayer};
-use sluicegate::{Decision, ManualClock};
+use sluicegate::{Decision, Keyed, ManualClock, Quota, SlidingLog, Unkeyed};
 
 use crate::support::*;
 
@@ -71,6 +71,27 @@ async fn handlers_read_the_decision_if_it_is_exposed() {
     {
         let app = Router::new().fallback(handler).layer(layer.build().unwrap());
         assert_eq!(send(&app, get("/")).await.body, seen);
+    }
+}
+
+#[tokio::test]
+async fn a_handler_that_needs_the_decision_works_for_requests_that_no_limit_covers() {
+    let handler = async |Extension(decision): Extension<Decision>| {
+        format!("{:?}", decision.quota().map(|quota| quota.limit()))
+    };
+    let tuned = Limit::new("default", Keyed::new(SlidingLog::new(Quota::per_minute(0))));
+    for (inner, request) in [
+        (layer(tuned).skip_clients([CLIENT]), get as fn(&str) -> _),
+        (layer(limit(0)).skip_route("/"), get),
+        (layer(limit(0).route("/other")), get),
+        (layer(limit(0)).shadow(), |_| http::Request::builder()),
+    ] {
+        let app = Router::new().fallback(handler).layer(inner.expose_decision().build().unwrap());
+        assert_eq!(send(&app, request("/")).await.body, "None");
+
+        let outer = Limit::new("outer", Unkeyed::new(limiter("sliding-log 5/min")));
+        let app = app.layer(layer(outer).expose_decision().build().unwrap());
+        assert_eq!(send(&app, request("/")).await.body, "Some(5)");
     }
 }
 
