@@ -60,7 +60,10 @@ fn find_account(api_key: &[u8]) -> Option<Account> {
     }
 }
 
-/// Turns nobody away, so that guesses at keys reach the limiter and are counted.
+/// Turns nobody away, so that invented keys reach the limiter and count against their address.
+///
+/// That does not slow guessing, since a right guess has its account's quota: real keys must be long
+/// and random.
 async fn identify(mut request: Request) -> Request {
     let api_key = request.headers().get("x-api-key");
     if let Some(account) = api_key.and_then(|key| find_account(key.as_bytes())) {

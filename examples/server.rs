@@ -37,12 +37,8 @@ struct Options {
     on_outage: Option<OnOutage>,
 }
 
-async fn router(options: &Options) -> anyhow::Result<Router> {
+fn router(options: &Options, redis: Option<&Redis>) -> anyhow::Result<Router> {
     let clients = ClientAddress::behind(&options.trusted_proxy)?;
-    let redis = match options.redis.as_deref().zip(options.on_outage) {
-        Some((url, on_outage)) => Some((Redis::connect(url).await?, on_outage)),
-        None => None,
-    };
     let limiters: [AnyLimiter; 5] = [
         FixedWindow::new(options.limit).into(),
         SlidingLog::new(options.limit).into(),
@@ -55,11 +51,9 @@ async fn router(options: &Options) -> anyhow::Result<Router> {
     for limiter in limiters {
         let name = limiter.algorithm();
         let layer = RateLimitLayer::builder().client_address(clients.clone()).expose_decision();
-        let layer = match &redis {
-            Some((redis, on_outage)) => layer.limit(Limit::new(
-                name,
-                Shared::builder(name, limiter).central(redis, *on_outage)?,
-            )),
+        let layer = match redis.zip(options.on_outage) {
+            Some((redis, on_outage)) => layer
+                .limit(Limit::new(name, Shared::builder(name, limiter).central(redis, on_outage)?)),
             None => layer.limit(Limit::new(name, Keyed::builder(limiter).name(name).build())),
         };
         router = router.route(&format!("/rate-limit/{name}"), get(allowed).layer(layer.build()?));
@@ -82,7 +76,11 @@ async fn main() -> anyhow::Result<()> {
     #[allow(deprecated, reason = "ring has no post-quantum key exchange, but is quick to build")]
     let _ = rustls::crypto::ring::default_provider().install_default();
 
-    let app = router(&options).await?.into_make_service_with_connect_info::<SocketAddr>();
+    let redis = match &options.redis {
+        Some(url) => Some(Redis::connect(url).await?),
+        None => None,
+    };
+    let app = router(&options, redis.as_ref())?.into_make_service_with_connect_info::<SocketAddr>();
     let listener = tokio::net::TcpListener::bind(options.listen)
         .await
         .with_context(|| format!("cannot listen on {}", options.listen))?;
@@ -96,7 +94,10 @@ mod redis_server;
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use axum::{body::Body, extract::ConnectInfo};
+    use futures_util::future::OptionFuture;
     use tower::ServiceExt;
 
     use super::*;
@@ -110,7 +111,11 @@ mod tests {
 
     /// One request in a period so long that no window turns over during a test.
     async fn app(arguments: &str) -> Router {
-        router(&options(&format!("--limit 1/3000d {arguments}")).unwrap()).await.unwrap()
+        let options = options(&format!("--limit 1/3000d {arguments}")).unwrap();
+        // With a deadline that a busy machine does not miss.
+        let connect = |url| Redis::builder(url).deadline(Duration::from_secs(20)).connect();
+        let redis = OptionFuture::from(options.redis.as_deref().map(connect)).await;
+        router(&options, redis.map(Result::unwrap).as_ref()).unwrap()
     }
 
     async fn status(app: &Router, algorithm: &str, forwarded_for: &str) -> u16 {
