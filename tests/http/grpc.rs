@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use sluicegate::ManualClock;
-use sluicegate::http::{Limit, RateLimitBuilder};
+use sluicegate::http::{Limit, RateLimitBuilder, WaitLayer};
 use tonic::transport::server::TcpIncoming;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Identity, Server, ServerTlsConfig};
 use tonic::{Code, Status};
@@ -131,4 +131,20 @@ async fn only_a_grpc_post_gets_the_trailers_only_200() {
         assert_eq!((reply.status, &*reply.body, &*reply.header("grpc-status")), (200, "", "8"));
         assert_eq!(reply.header("content-type"), answered);
     }
+}
+
+#[tokio::test]
+async fn a_tonic_client_behind_the_wait_layer_is_never_denied() {
+    let clock = ManualClock::new();
+    let [theirs, ours] = [(); 2].map(|()| store_on(&clock, "sliding-log 1/min"));
+    let server = serve_health(Server::builder(), layer(Limit::new("default", theirs))).await;
+    let channel = Channel::from_shared(format!("http://{server}")).unwrap().connect_lazy();
+    let waiting = WaitLayer::new(move |_: &http::Request<_>| ours.request("").into_owned());
+    let mut client = HealthClient::new(waiting.layer(channel));
+    client.check(about("")).await.unwrap();
+
+    let mut second = Box::pin(client.check(about("")));
+    assert!(futures_util::poll!(&mut second).is_pending());
+    clock.advance(seconds(60));
+    second.await.unwrap();
 }
