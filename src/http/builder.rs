@@ -59,12 +59,16 @@ impl RateLimitBuilder {
         self
     }
 
-    /// Lets a route through unlimited, such as a health check.
+    /// Lets a route through unlimited, such as a health check. Write its whole pattern, with the
+    /// prefix of any router that it is nested in.
     pub fn skip_route(self, pattern: &str) -> Self {
         self.attempt(|gate| gate.skipped_routes.add(pattern, ()))
     }
 
     /// Lets clients at these addresses or ranges through unlimited.
+    ///
+    /// A trusted proxy's own requests can be skipped, but not those that it forwards without a
+    /// readable client. A proxy that is not trusted is a client like any other.
     pub fn skip_clients(self, ranges: impl IntoIterator<Item: Display>) -> Self {
         self.attempt(|gate| gate.skipped_clients.add(ranges))
     }
@@ -110,8 +114,10 @@ impl RateLimitBuilder {
         self
     }
 
-    /// Puts the [`Decision`](crate::Decision) in each limited request's extensions, for handlers
-    /// to read. It costs an allocation a request.
+    /// Puts the [`Decision`](crate::Decision) in each request's extensions, for handlers to read.
+    /// It costs an allocation a request.
+    ///
+    /// A request that no limit covers gets one with no quota, unless an outer layer left its own.
     pub fn expose_decision(mut self) -> Self {
         self.gate.expose_decision = true;
         self
@@ -131,11 +137,17 @@ impl RateLimitBuilder {
     /// # Errors
     ///
     /// If there is no limit; if a name, route pattern or address range is wrong; if two limits
-    /// have the same name; if an unkeyed store is given a key; or if two leaky buckets are sure to meet on a request.
+    /// have the same name; if an unkeyed store is given a key; if a limit's route is skipped, or
+    /// a route with a cost is not covered; or if two leaky buckets are sure to meet on a request.
     pub fn build(mut self) -> Result<RateLimitLayer, ConfigError> {
         self.error.map_or(Ok(()), Err)?;
         if self.gate.rules.is_empty() {
             return Err(ConfigError::syntax("list of limits", "", "add at least one with `limit`"));
+        }
+        let routes = self.gate.rules.iter().flat_map(|rule| rule.scope.routes());
+        if let Some(skipped) = { routes }.find(|route| self.gate.skipped_routes.include(route)) {
+            let expected = "a limit names it, but `skip_route` lets it through unlimited";
+            return Err(ConfigError::syntax("route pattern", skipped, expected));
         }
         if self.gate.shadow {
             self.gate.formats.clear();
@@ -145,10 +157,9 @@ impl RateLimitBuilder {
 }
 
 fn check_pair(earlier: &Rule, rule: &Rule) -> Result<(), ConfigError> {
-    let overlap = earlier.scope.is_everything() || rule.scope.is_everything();
     if earlier.policy.name == rule.policy.name {
         Err(ConfigError::syntax("policy name", &rule.policy.name, "give each limit its own"))
-    } else if overlap && earlier.traits.queues && rule.traits.queues {
+    } else if earlier.profile.queues && rule.profile.queues && earlier.scope.meets(&rule.scope) {
         Err(ConfigError::syntax(
             "limit",
             &rule.policy.name,

@@ -1,12 +1,13 @@
 use std::fmt;
+use std::sync::Once;
 
 use http::{Method, StatusCode};
 
 use super::fields::Policy;
 use super::key::KeyError;
-use super::route::Routes;
-use super::store::{Check, Order, Pending, Taken, Terms, Traits};
-use super::{KeyBy, RequestHead, Store};
+use super::route::{Prefix, Routes};
+use super::store::{Check, Order, Pending, Profile, Taken, Terms};
+use super::{KeyBy, RequestHead, Store, plan};
 use crate::{ConfigError, Key, Plan};
 
 pub(super) type Ask<T> = Box<dyn Fn(&RequestHead<'_>) -> T + Send + Sync>;
@@ -56,7 +57,7 @@ struct Meter<S: Store> {
 pub(super) struct Rule {
     pub policy: Policy,
     pub scope: Scope,
-    pub traits: Traits,
+    pub profile: Profile,
     pub refund_if: Option<RefundIf>,
     pub meter: Box<dyn Metering>,
     /// Set if checking the client's address is all that there is to this limit.
@@ -74,7 +75,7 @@ impl<S: Store> Limit<S> {
     ///
     /// Clients see the name in headers and in the problem body. It must be printable ASCII.
     pub fn new(name: impl Into<String>, store: S) -> Self {
-        let key = store.traits().keyed.then(KeyBy::address);
+        let key = store.profile().keyed.then(KeyBy::address);
         let meter = Meter { store, key, route_costs: Routes::default(), cost: None, plan: None };
         Self { name: name.into(), meter, scope: Scope::default(), refund_if: None, error: None }
     }
@@ -90,8 +91,8 @@ impl<S: Store> Limit<S> {
 
     /// Covers this route and any others named, in place of all. They share one quota.
     ///
-    /// Write the whole pattern as the router does: `/users/{id}`, `/admin/{*rest}`, or a gRPC
-    /// method's path.
+    /// Write the pattern as the router does: `/users/{id}`, `/admin/{*rest}`, or a gRPC method's
+    /// path. If the layer is inside a nested router, the prefix may be left out.
     pub fn route(mut self, pattern: &str) -> Self {
         self.error = self.error.or(self.scope.routes.add(pattern, ()).err());
         self
@@ -135,9 +136,13 @@ impl<S: Store> Limit<S> {
         self
     }
 
-    /// Uses the [`Plan`] of this store's limiter type that an earlier layer put in the request.
+    /// Uses the [`Plan`] that an earlier layer put in the request.
+    ///
+    /// A plan of one algorithm and a plan of [`AnyLimiter`](crate::AnyLimiter) stand in for each
+    /// other. One whose algorithm the store cannot run is left unused, and logged once.
     pub fn plan_from_extension(self) -> Self {
-        self.plan(|request| request.extensions().get().cloned())
+        let misfit_logged = Once::new();
+        self.plan(move |request| plan::from_extensions(request.extensions(), &misfit_logged))
     }
 
     /// Refunds a request whose response has a status for which `refund` is true.
@@ -155,12 +160,16 @@ impl<S: Store> Limit<S> {
     pub(super) fn into_rule(self) -> Result<Rule, ConfigError> {
         let Self { name, meter, scope, refund_if, error } = self;
         error.map_or(Ok(()), Err)?;
+        if let Some(unused) = meter.route_costs.patterns().find(|route| !scope.reaches(route)) {
+            let expected = "it has a cost but is not among the limit's routes; add it with `route`";
+            return Err(ConfigError::syntax("route pattern", unused, expected));
+        }
         let is_plain = meter.is_plain() && scope.is_everything() && refund_if.is_none();
         Ok(Rule {
             plain_check: meter.store.plain_check().filter(|_| is_plain),
             policy: Policy::new(name)?,
             scope,
-            traits: meter.store.traits(),
+            profile: meter.store.profile(),
             refund_if,
             meter: Box::new(meter),
         })
@@ -173,10 +182,31 @@ impl Scope {
         self.routes.is_empty() && self.methods.is_empty() && self.skips.is_empty()
     }
 
+    pub fn routes(&self) -> impl Iterator<Item = &str> {
+        self.routes.patterns()
+    }
+
+    fn reaches(&self, route: &str) -> bool {
+        self.routes.is_empty() || self.routes.overlap(route)
+    }
+
+    /// Whether some request is sure to be in both scopes.
+    pub fn meets(&self, other: &Self) -> bool {
+        let share_a_route =
+            self.routes.is_empty() || self.routes().any(|route| other.reaches(route));
+        let share_a_method = self.methods.is_empty()
+            || other.methods.is_empty()
+            || self.methods.iter().any(|method| other.methods.contains(method));
+        let skip_nothing = self.skips.is_empty() && other.skips.is_empty();
+        self.is_everything()
+            || other.is_everything()
+            || share_a_route && share_a_method && skip_nothing
+    }
+
     #[inline]
     pub fn covers(&self, request: &RequestHead<'_>) -> bool {
         (self.methods.is_empty() || self.methods.contains(request.method()))
-            && (self.routes.is_empty() || self.routes.find(request).is_some())
+            && (self.routes.is_empty() || self.routes.find(request, Prefix::Optional).is_some())
             && !self.skips.iter().any(|skip| skip(request))
     }
 }
@@ -199,7 +229,7 @@ impl<S: Store> Meter<S> {
         let key = self.key.as_ref().map_or_else(|| Ok(Key::new("")), |key| key.key(request))?;
         let cost = self
             .route_costs
-            .find(request)
+            .find(request, Prefix::Optional)
             .copied()
             .or_else(|| self.cost.as_ref().map(|cost| cost(request)));
         let plan = self.plan.as_ref().and_then(|plan| plan(request));

@@ -27,6 +27,8 @@ mod gate;
 mod head;
 mod key;
 mod limit;
+mod plan;
+mod ranges;
 mod route;
 mod ruling;
 mod service;

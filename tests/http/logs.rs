@@ -7,6 +7,7 @@ use std::sync::Once;
 use http::{HeaderName, request::Builder};
 use metrics_util::debugging::{DebugValue, DebuggingRecorder};
 use sluicegate::http::{ClientAddress, KeyBy, Limit};
+use sluicegate::{Keyed, Plan, Quota, SlidingLog};
 use tower::{Layer, Service, service_fn};
 
 use crate::support::*;
@@ -54,11 +55,14 @@ fn proxied(peer: &str) -> Builder {
 #[tokio::test]
 async fn an_untrusted_private_proxy_is_pointed_out_once() {
     for peer in ["10.0.0.1", "127.0.0.1", "100.64.0.1", "fd00::1", "::ffff:192.168.0.1"] {
-        let (log, app) = (Log::start(), app(layer(limit(1))));
-        for _ in 0..20 {
-            send(&app, proxied(peer)).await;
+        let tuned = Limit::new("default", Keyed::new(SlidingLog::new(Quota::per_hour(1))));
+        for app in [layer(limit(1)), layer(tuned)].map(app) {
+            let log = Log::start();
+            for _ in 0..20 {
+                send(&app, proxied(peer)).await;
+            }
+            assert_eq!([log.count(COUNTED_AS_ONE), log.count("ClientAddress::behind")], [1, 1]);
         }
-        assert_eq!([log.count(COUNTED_AS_ONE), log.count("ClientAddress::behind")], [1, 1]);
     }
 }
 
@@ -71,6 +75,23 @@ async fn public_trusted_and_direct_peers_cause_no_warning() {
         statuses(&app, [proxied("203.0.113.7"), proxied("10.0.0.1"), direct]).await;
     }
     assert_eq!(log.count(COUNTED_AS_ONE), 0);
+}
+
+#[tokio::test]
+async fn a_trusted_proxy_that_names_no_client_is_pointed_out_once() {
+    let by_range = || ClientAddress::behind(["10.0.0.1"]).unwrap();
+    for (clients, header, warnings) in [
+        (by_range(), "x-real-ip", 1),
+        (ClientAddress::behind_hops(1), "forwarded", 1),
+        (ClientAddress::behind_hops(2), "x-forwarded-for", 1),
+        (by_range(), "accept", 0),
+    ] {
+        let (log, app) = (Log::start(), app(layer(limit(1)).client_address(clients)));
+        for _ in 0..20 {
+            send(&app, from("10.0.0.1").header(header, CLIENT)).await;
+        }
+        assert_eq!(log.count("ClientAddress::header"), warnings, "{header}");
+    }
 }
 
 #[tokio::test]
@@ -145,4 +166,29 @@ async fn secrets_reach_no_log_metric_response_or_debug_output() {
         assert!(seen.contains(sign), "{sign} was not exercised");
     }
     assert!(!seen.contains("SECRET"), "{seen}");
+}
+
+#[tokio::test]
+async fn a_pattern_that_spells_out_a_parameter_is_pointed_out_once() {
+    for (pattern, route, path, warnings) in [
+        ("/export/pdf/{id}", "/export/{format}/{id}", "/export/pdf/SECRET", 1),
+        ("/acme/{*rest}", "/{tenant}/{*rest}", "/acme/SECRET", 1),
+        ("/export/{format}/{id}", "/export/pdf/{id}", "/export/pdf/SECRET", 0),
+        ("/users/me", "/users/{id}", "/users/SECRET", 0),
+    ] {
+        let (log, layer) = (Log::start(), layer(limit(0).route(pattern)).build().unwrap());
+        let app = axum::Router::new().route(route, axum::routing::get("ok")).layer(layer);
+        assert_eq!(statuses(&app, [path; 3].map(get)).await, [200; 3]);
+        assert_eq!([log.count("no such route"), log.count("SECRET")], [warnings, 0], "{pattern}");
+    }
+}
+
+#[tokio::test]
+async fn a_plan_that_the_store_cannot_run_is_pointed_out_once() {
+    let (log, store) = (Log::start(), Keyed::new(SlidingLog::new(Quota::per_hour(1))));
+    let app = app(layer(Limit::new("default", store).plan_from_extension()));
+    assert_eq!((send(&app, from("192.0.2.2")).await.status, log.count("AnyLimiter")), (200, 0));
+    let planned = || get("/").extension(Plan::Limited(limiter("token-bucket 9/min")));
+    assert_eq!(statuses(&app, [planned(), planned()]).await, [200, 429]);
+    assert_eq!([log.count("AnyLimiter"), log.count("token-bucket 9/min")], [1, 1]);
 }
