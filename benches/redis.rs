@@ -52,7 +52,7 @@ fn parse(text: &str) -> AnyLimiter {
 
 impl Bench {
     fn start() -> Self {
-        let server = Server::configured("save \"\"", &[]);
+        let server = Server::configured("save \"\"");
         // One thread for the client leaves the other core to the server.
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         let redis = runtime.block_on(patient(&server).connect()).unwrap();

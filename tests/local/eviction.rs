@@ -2,8 +2,7 @@
 
 use sluicegate::{Cause, ManualClock, Plan};
 
-use crate::fixtures::{builder, each_algorithm, keyed, limiter, millis, secs, sweep, unkeyed_on};
-use crate::task::Tasks;
+use crate::fixtures::{builder, each_algorithm, keyed, limiter, millis, secs, sweep};
 
 #[test]
 fn calls_on_any_key_drop_idle_keys_a_shard_at_a_time() {
@@ -117,17 +116,4 @@ fn a_refunded_key_makes_room_at_once_where_new_keys_are_refused() {
         planned.refund();
     }
     assert_eq!(store.len(), 1);
-}
-
-#[test]
-fn waiting_is_no_way_round_a_refusal_of_new_keys() {
-    let clock = ManualClock::new();
-    let store = builder("sliding-log 5/h", &clock).max_keys(10).refuse_new_keys().build();
-    let (global, mut tasks) = (unkeyed_on("token-bucket 1/s", &clock), Tasks::on(&clock));
-    let all: Vec<_> = (0..100)
-        .map(|key| tasks.spawn(store.request(&key).and(global.request()).into_owned()))
-        .collect();
-    tasks.run_until(secs(200));
-    assert_eq!(all.iter().filter(|task| tasks.served_at(**task).is_some()).count(), 10);
-    assert_eq!(store.len(), 10);
 }

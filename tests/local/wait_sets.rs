@@ -1,6 +1,6 @@
 //! Waiting for several limits at once.
 
-use sluicegate::{Cause, Plan};
+use sluicegate::{Cause, ManualClock, Plan};
 
 use crate::fixtures::{builder, keyed, limiter, secs, unkeyed_on};
 use crate::task::Tasks;
@@ -140,4 +140,17 @@ fn waiters_on_one_key_all_count_in_the_limit_that_binds() {
     assert_eq!(tokens.peek_n("a", 10_000).retry_after(), Some(secs(120)));
     tasks.run_until(secs(70));
     assert_eq!(served.map(|task| tasks.served_at(task)), [Some(secs(60)); 3]);
+}
+
+#[test]
+fn waiting_is_no_way_round_a_refusal_of_new_keys() {
+    let clock = ManualClock::new();
+    let store = builder("sliding-log 5/h", &clock).max_keys(10).refuse_new_keys().build();
+    let (global, mut tasks) = (unkeyed_on("token-bucket 1/s", &clock), Tasks::on(&clock));
+    let all: Vec<_> = (0..100)
+        .map(|key| tasks.spawn(store.request(&key).and(global.request()).into_owned()))
+        .collect();
+    tasks.run_until(secs(200));
+    assert_eq!(all.iter().filter(|task| tasks.served_at(**task).is_some()).count(), 10);
+    assert_eq!(store.len(), 10);
 }
