@@ -121,9 +121,15 @@ impl Level {
         self.height.units(quota.period)
     }
 
+    #[inline]
     fn time_until(&self, quota: Quota, used: u64) -> Duration {
         let excess = self.height.get().saturating_sub(u128::from(used) * u128::from(quota.period));
-        duration(excess.div_ceil(quota.limit.max(1).into()))
+        let limit = quota.limit.max(1);
+        // The narrow division is several times quicker.
+        u64::try_from(excess).map_or_else(
+            |_| duration(excess.div_ceil(limit.into())),
+            |narrow| Duration::from_nanos(narrow.div_ceil(limit)),
+        )
     }
 }
 
@@ -200,6 +206,7 @@ impl Decision {
     }
 
     /// The time until [`remaining`](Self::remaining) next rises; zero if the key is unused.
+    #[inline]
     pub fn refill_after(&self) -> Duration {
         match &self.figures {
             Figures::Known(standing) => Duration::from_nanos(standing.refill),

@@ -231,6 +231,7 @@ impl ClientAddress {
         is_private(peer) && self.ignored.load(Relaxed) < WARN_AFTER && self.is_forwarded(headers)
     }
 
+    #[inline(always)]
     fn is_forwarded(&self, headers: &HeaderMap) -> bool {
         let names = [&self.header, &X_FORWARDED_FOR, &FORWARDED, &X_REAL_IP];
         headers.keys().any(|name| names.contains(&name))

@@ -93,7 +93,12 @@ impl RateLimitBuilder {
 
     /// The headers that describe the limit; `[]` for none. A denial has `Retry-After` in any case.
     pub fn headers(mut self, formats: impl IntoIterator<Item = HeaderFormat>) -> Self {
-        self.gate.formats = formats.into_iter().collect();
+        self.gate.formats.clear();
+        for format in formats {
+            if !self.gate.formats.contains(&format) {
+                self.gate.formats.push(format);
+            }
+        }
         self
     }
 
@@ -151,6 +156,9 @@ impl RateLimitBuilder {
         }
         if self.gate.shadow {
             self.gate.formats.clear();
+        }
+        if !self.gate.only_decides() {
+            self.gate.rules[0].plain_check = None;
         }
         Ok(RateLimitLayer(Arc::new(self.gate)))
     }

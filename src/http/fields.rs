@@ -140,8 +140,10 @@ impl Policy {
 /// The headers for one response.
 #[derive(Default)]
 pub(super) struct Fields {
-    /// `RateLimit-Policy`, then `RateLimit`.
-    draft: Option<[HeaderValue; 2]>,
+    /// `RateLimit-Policy`. It is set unless `states` is empty.
+    policies: Option<HeaderValue>,
+    /// `RateLimit`.
+    states: List,
     /// The limit, what remains, and the reset.
     legacy: Option<Box<[u64; 3]>>,
 }
@@ -151,8 +153,9 @@ impl Fields {
     pub fn add_draft<'a>(&mut self, each: impl Iterator<Item = (&'a Policy, &'a Decision)>) {
         let mut limited =
             each.filter_map(|(policy, decision)| Some((policy, decision, decision.quota()?)));
-        let (mut states, mut policies) = (List::default(), List::default());
+        let (states, mut policies) = (&mut self.states, List::default());
         let Some((first, decision, first_quota)) = limited.next() else { return };
+        self.policies = Some(first.header(first_quota));
         states.state(first, decision);
         for (policy, decision, quota) in limited {
             if policies.0.is_empty() {
@@ -161,9 +164,9 @@ impl Fields {
             policies.policy(policy, quota);
             states.state(policy, decision);
         }
-        let policies =
-            if policies.0.is_empty() { first.header(first_quota) } else { policies.value() };
-        self.draft = Some([policies, states.value()]);
+        if !policies.0.is_empty() {
+            self.policies = Some(policies.value());
+        }
     }
 
     /// With a clock, the reset is Unix time.
@@ -174,16 +177,15 @@ impl Fields {
             binding.quota().map(|quota| Box::new([quota.limit(), binding.remaining(), reset]));
     }
 
-    /// Adds to what an inner layer has written: the lists join, and the tighter legacy limit stays.
     #[inline]
-    pub fn write(&mut self, headers: &mut HeaderMap) {
-        if self.draft.is_some() || self.legacy.is_some() {
-            self.write_all(headers);
-        }
+    pub fn is_empty(&self) -> bool {
+        self.policies.is_none() && self.legacy.is_none()
     }
 
-    fn write_all(&mut self, headers: &mut HeaderMap) {
-        if let Some([policies, states]) = self.draft.take() {
+    /// Adds to what an inner layer has written: the lists join, and the tighter legacy limit stays.
+    pub fn write(&mut self, headers: &mut HeaderMap) {
+        if let Some(policies) = self.policies.take() {
+            let states = std::mem::take(&mut self.states).value();
             headers.append(RATELIMIT_POLICY, policies);
             headers.append(RATELIMIT, states);
         }

@@ -136,11 +136,14 @@ where
         let (StateProjection::Calling { future }, None) = (this.state.project(), this.watch) else {
             return self.poll_with_stops(cx);
         };
-        let mut polled = future.poll(cx);
-        if let Poll::Ready(Ok(response)) = &mut polled {
-            this.fields.write(response.headers_mut());
+        let (mut parts, body) = ready!(future.poll(cx))?.into_parts();
+        if !this.fields.is_empty() {
+            // Lending out the headers alone keeps the rest of the response in registers.
+            let mut headers = parts.headers;
+            this.fields.write(&mut headers);
+            parts.headers = headers;
         }
-        polled.map_ok(|response| response.map(ResponseBody::inner))
+        Poll::Ready(Ok(Response::from_parts(parts, ResponseBody::inner(body))))
     }
 }
 

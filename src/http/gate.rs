@@ -13,10 +13,10 @@ use super::limit::{Ask, Rule};
 use super::ranges::Ranges;
 use super::route::{Prefix, Routes};
 use super::ruling::{BoxFuture, Charges, Docket, Places, Ruling};
-use super::store::{Taken, Terms};
+use super::store::{Check, Taken, Terms};
 use super::{ClientAddress, Denial, HeaderFormat, RequestHead};
 use crate::time::nanos;
-use crate::{Cause, Clock, Decision};
+use crate::{Cause, Clock, Decision, Key};
 
 type OnDenied = Box<dyn Fn(&Denial<'_>, &mut Response<Bytes>) + Send + Sync>;
 
@@ -58,31 +58,24 @@ impl Gate {
             || self.skips.iter().any(|skip| skip(head))
     }
 
-    /// Decides a request, and leaves its response's headers in `fields`.
-    ///
-    /// The usual layer, with one limit by the peer's address, takes a tuned path.
+    /// The tuned path, for the usual layer with one limit by the peer's address. It only reads the
+    /// request, since one that is lent out to be changed gets copied.
     #[inline(always)]
-    pub fn admit<B>(&self, request: &mut Request<B>, fields: &mut Fields) -> Step {
-        if let [Rule { plain_check: Some(check), .. }] = &self.rules[..]
-            && let Some(key) = &self.clients.direct_key(request.headers(), request.extensions())
-        {
-            if self.skips(&RequestHead::new(request, &self.clients)) {
-                return self.pass_unlimited(request);
-            }
-            let decision = &check(key);
-            if !decision.is_allowed() {
-                return self.conclude(request, Ruling::of_one(0, *decision, None), fields);
-            }
-            if self.expose_decision || !self.formats.is_empty() {
-                self.report(request, std::iter::once((0, decision)), decision, fields);
-            }
-            return Step::Pass;
-        }
-        self.admit_in_full(request, fields)
+    pub fn plain_check<B>(&self, request: &Request<B>) -> Option<(&Check, Key)> {
+        let [Rule { plain_check: Some(check), .. }] = &self.rules[..] else { return None };
+        Some((check, self.clients.direct_key(request.headers(), request.extensions())?))
     }
 
-    #[inline(never)]
-    fn admit_in_full<B>(&self, request: &mut Request<B>, fields: &mut Fields) -> Step {
+    /// Whether all that the layer does with a request is to decide it.
+    pub fn only_decides(&self) -> bool {
+        !self.expose_decision
+            && self.skipped_routes.is_empty()
+            && self.skipped_clients.is_empty()
+            && self.skips.is_empty()
+    }
+
+    /// Decides a request, and leaves its response's headers in `fields`.
+    pub fn admit<B>(&self, request: &mut Request<B>, fields: &mut Fields) -> Step {
         let head = RequestHead::new(request, &self.clients);
         let place = match &self.rules[..] {
             _ if self.skips(&head) => return self.pass_unlimited(request),
@@ -167,7 +160,6 @@ impl Gate {
     }
 
     /// Tells the handler and the client of a decision, whichever way it went.
-    #[inline(never)]
     fn report<'a, B>(
         &'a self,
         request: &mut Request<B>,
@@ -178,6 +170,16 @@ impl Gate {
         if self.expose_decision {
             request.extensions_mut().insert(*decision);
         }
+        self.describe(each, decision, fields);
+    }
+
+    #[inline(never)]
+    pub fn describe<'a>(
+        &'a self,
+        each: impl Iterator<Item = (usize, &'a Decision)> + Clone,
+        decision: &Decision,
+        fields: &mut Fields,
+    ) {
         for format in &self.formats {
             let mut each = each.clone().map(|(place, own)| (&self.rules[place], own));
             match format {

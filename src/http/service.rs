@@ -8,7 +8,9 @@ use tower_service::Service;
 
 use super::fields::Fields;
 use super::gate::{Gate, Step};
+use super::ruling::Ruling;
 use super::{Limit, RateLimitBuilder, ResponseBody, ResponseFuture, Store};
+use crate::Decision;
 
 /// Limits the requests to a service. Clones, and the services that it wraps, share their state.
 ///
@@ -65,33 +67,51 @@ where
     }
 
     #[inline]
-    fn call(&mut self, mut request: Request<B>) -> Self::Future {
-        let mut fields = Fields::default();
-        match self.layer.0.admit(&mut request, &mut fields) {
-            Step::Pass => ResponseFuture::calling(self.inner.call(request), fields, None),
-            step => self.follow(step, request, fields),
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        let gate = &*self.layer.0;
+        let Some((check, key)) = &gate.plain_check(&request) else {
+            return self.call_in_full(request, None);
+        };
+        let decision = &check(key);
+        if !decision.is_allowed() {
+            return self.call_in_full(request, Some(decision));
         }
+        let mut fields = Fields::default();
+        if !gate.formats.is_empty() {
+            gate.describe(std::iter::once((0, decision)), decision, &mut fields);
+        }
+        ResponseFuture::calling(self.inner.call(request), fields, None)
     }
 }
 
 impl<S: Clone> RateLimitService<S> {
     #[inline(never)]
-    fn follow<B>(&mut self, step: Step, request: Request<B>, fields: Fields) -> ResponseFuture<S, B>
+    fn call_in_full<B>(
+        &mut self,
+        mut request: Request<B>,
+        denial: Option<&Decision>,
+    ) -> ResponseFuture<S, B>
     where
         S: Service<Request<B>>,
     {
-        let gate = self.layer.0.clone();
-        if let Step::Watch(charges) = step {
-            return ResponseFuture::calling(
-                self.inner.call(request),
-                fields,
-                Some((gate, charges)),
-            );
-        }
-        // Being ready may have reserved capacity, which must go with the request.
-        let unready = self.inner.clone();
-        let ready = std::mem::replace(&mut self.inner, unready);
-        ResponseFuture::stopped(gate, step, ready, request, fields)
+        let (gate, mut fields) = (&self.layer.0, Fields::default());
+        let step = match denial {
+            Some(denial) => {
+                gate.conclude(&mut request, Ruling::of_one(0, *denial, None), &mut fields)
+            }
+            None => gate.admit(&mut request, &mut fields),
+        };
+        let watch = match step {
+            Step::Pass => None,
+            Step::Watch(charges) => Some((gate.clone(), charges)),
+            stop => {
+                // Being ready may have reserved capacity, which must go with the request.
+                let unready = self.inner.clone();
+                let ready = std::mem::replace(&mut self.inner, unready);
+                return ResponseFuture::stopped(gate.clone(), stop, ready, request, fields);
+            }
+        };
+        ResponseFuture::calling(self.inner.call(request), fields, watch)
     }
 }
 

@@ -126,6 +126,13 @@ async fn stacked_layers_join_their_lists_and_keep_the_tighter_legacy_limit() {
 }
 
 #[tokio::test]
+async fn a_format_that_is_named_twice_is_written_once() {
+    let reply = send(&app(layer(limit(10)).headers([HeaderFormat::Draft10; 2])), get("/")).await;
+    assert_eq!(reply.header("ratelimit"), r#""default";r=9;t=60"#);
+    assert_eq!(reply.header("ratelimit-policy"), r#""default";q=10;w=60"#);
+}
+
+#[tokio::test]
 async fn with_headers_off_a_denial_still_says_when_to_retry() {
     let app = app(layer(limit(1)).headers([]));
     for retry_after in ["", "60"] {

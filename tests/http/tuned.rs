@@ -14,7 +14,7 @@ use crate::support::*;
 
 const SETTINGS: usize = 13;
 
-/// The first eight leave the limit plain. Each of the others must turn the tuned path off.
+/// Some keep the tuned path, and the others must turn it off.
 fn setting<S: Store>(number: usize, store: S) -> RateLimitBuilder {
     let limit = Limit::new("default", store);
     match number {
