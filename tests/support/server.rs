@@ -104,7 +104,11 @@ impl Server {
 
     /// A number from `INFO`: the one after `label`, or 0.
     pub fn statistic(&self, section: &str, label: &str) -> f64 {
-        let info: String = self.run(&format!("INFO {section}"));
+        let mut info = String::new();
+        // A sentinel cuts off the clients of a server that it promotes.
+        until("the server gives its statistics", || {
+            self.try_run(&format!("INFO {section}")).map(|text| info = text).is_ok()
+        });
         let value = info.split_once(label).and_then(|(_, rest)| rest.split([',', '\r']).next());
         value.map_or(0.0, |value| value.parse().unwrap())
     }
