@@ -46,6 +46,23 @@ fn every_length_and_every_byte_tells_keys_apart() {
 }
 
 #[test]
+fn every_byte_tells_uuids_and_hex_keys_apart() {
+    let uuid = "01234567-89ab-cdef-fedc-ba9876543210";
+    let mut keys = std::collections::BTreeSet::new();
+    for text in [uuid.to_owned(), uuid.replace('-', "")] {
+        for (position, byte) in (0..text.len()).flat_map(|at| (0..=255).map(move |b| (at, b))) {
+            let mut key = text.clone().into_bytes();
+            key[position] = byte;
+            keys.insert(key);
+        }
+    }
+    let (store, _clock) = keyed("fixed-window 1/min");
+    assert!(keys.iter().all(|key| store.check(key).is_allowed()));
+    assert!(keys.iter().all(|key| !store.check(&Key::new(key)).is_allowed()));
+    assert!(keys.iter().all(|key| store.check(&(key, "/search")).is_allowed()));
+}
+
+#[test]
 fn huge_keys_differ_by_their_last_byte() {
     let stem = "k".repeat(1 << 20);
     assert_ne!(Key::new(&format!("{stem}a")), Key::new(&format!("{stem}b")));

@@ -67,7 +67,11 @@ async fn the_digest_covers_the_secret_and_the_keys_kind_length_and_bytes() {
     let shared = central(&redis, "api", "token-bucket 1/d");
     let (medium, long) = ("m".repeat(40), "l".repeat(65));
     let address: std::net::IpAddr = "192.0.2.1".parse().unwrap();
+    let uuid = "01234567-89ab-cdef-0000-111122223333";
+    let packed = b"\x00\x01\x02\x03\x14\x15\x16\x17\x28\x29\x2A\x2B\x3C\x3D\x3E\x3F";
     let keys = [
+        (sluicegate::Key::new(uuid), [&b"\xF7\x10"[..], packed].concat()),
+        (sluicegate::Key::new(&uuid.replace('-', "")), [&b"\xF8\x10"[..], packed].concat()),
         (sluicegate::Key::new("alice"), b"\xC5\x05alice".to_vec()),
         (sluicegate::Key::new(&medium), [b"\xF5\x28", medium.as_bytes()].concat()),
         (sluicegate::Key::new(&long), [b"\xF0\x17", &Sha256::digest(&long)[..23]].concat()),

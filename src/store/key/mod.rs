@@ -1,5 +1,6 @@
 //! The compact key, and how calls look keys up without making one.
 
+mod hex;
 mod lookup;
 mod view;
 
@@ -17,9 +18,9 @@ use view::{Inline, View};
 /// Calls take those directly, so you need a `Key` only to keep one or to name a
 /// [`network`](Self::network).
 ///
-/// Text of up to 24 bytes sits inline, and up to 64 bytes is compared exactly. Anything longer is
-/// kept as 184 bits of its SHA-256 digest, so a client cannot choose what its key costs. `Debug`
-/// shows nothing of a key, since it may be a secret.
+/// Text of up to 24 bytes and lower-case UUIDs sit inline, and text of up to 64 bytes is compared
+/// exactly. Anything longer is kept as 184 bits of its SHA-256 digest, so a client cannot choose
+/// what its key costs. `Debug` shows nothing of a key, since it may be a secret.
 ///
 /// ```
 /// use std::net::IpAddr;

@@ -5,7 +5,7 @@ use std::num::NonZeroU64;
 
 use sha2::{Digest, Sha256};
 
-use super::{Key, Probe, Repr};
+use super::{Key, Probe, Repr, hex};
 
 // An inline key's last byte says what it is. Valid UTF-8 never ends in 0xC0 or above, so 24 bytes
 // of text need no room for a tag.
@@ -20,6 +20,8 @@ pub(super) const IPV6: u8 = 0xF3;
 pub(super) const INTEGER: u8 = 0xF4;
 const LONG_BYTES: u8 = 0xF5;
 pub(super) const LONG_PARTS: u8 = 0xF6;
+const UUID: u8 = 0xF7;
+const HEX_DIGITS: u8 = 0xF8;
 
 const EXACT_BYTES: usize = 64;
 /// 64 bytes, and two more for the kind and length of each of four parts.
@@ -88,7 +90,15 @@ impl<'a> View<'a> {
         match bytes.len() {
             len @ ..24 => Self::Inline(Inline::packed(BYTES + len as u8, bytes)),
             24 if (1..BYTES).contains(&bytes[23]) => Self::Inline(Inline::packed(0, bytes)),
-            ..=EXACT_BYTES => Self::Long { kind: LONG_BYTES, bytes },
+            ..=EXACT_BYTES => {
+                if let Some(packed) = hex::uuid(bytes) {
+                    Self::Inline(Inline::tagged(UUID, packed, 0))
+                } else if let Some(packed) = hex::digits(bytes) {
+                    Self::Inline(Inline::tagged(HEX_DIGITS, packed, 0))
+                } else {
+                    Self::Long { kind: LONG_BYTES, bytes }
+                }
+            }
             _ => Self::Inline(Inline::digest(BYTES_DIGEST, bytes)),
         }
     }
