@@ -11,7 +11,7 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::pin::pin;
 use std::process::Command;
 use std::task::{Context, Poll, Waker};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use axum::body::Body;
 use axum::extract::ConnectInfo;
@@ -39,8 +39,14 @@ const BURST: u32 = 1_000_000_000;
 const FEW: u64 = 1_000;
 const API_KEY: HeaderName = HeaderName::from_static("x-api-key");
 
+/// A bucket of one is there to deny, however slowly the benchmark runs.
+fn seconds_a_token(burst: u32) -> u64 {
+    if burst == 1 { 3600 } else { 1 }
+}
+
 fn store(burst: u32) -> Keyed<TokenBucket> {
-    Keyed::new(TokenBucket::new(Quota::per_second(1)).with_burst(burst))
+    let quota = Quota::new(1, Duration::from_secs(seconds_a_token(burst))).unwrap();
+    Keyed::new(TokenBucket::new(quota).with_burst(burst))
 }
 
 fn ours(burst: u32) -> RateLimitBuilder {
@@ -155,7 +161,7 @@ fn against_governor(
     traffic: impl Fn() -> Traffic + Copy,
 ) {
     let mut config = GovernorConfigBuilder::default();
-    config.per_second(1).burst_size(burst);
+    config.per_second(seconds_a_token(burst)).burst_size(burst);
     let mut governor: Box<dyn FnMut() -> f64> = if headers {
         let layer = GovernorLayer::new(config.use_headers().finish().unwrap());
         Box::new(added(trivial(typed), layer, traffic))
