@@ -18,7 +18,13 @@ const LIMITERS: [&str; 5] = [
     "token-bucket 5/s",
     "leaky-bucket 200/s burst 5",
 ];
-const CALLERS: u64 = 256;
+const CALLERS: u64 = 250;
+/// Each caller makes this many calls a tick. The keys held follow the rate, so it is kept steady.
+const CALLS_A_TICK: usize = 200;
+const TICK: Duration = Duration::from_millis(100);
+
+#[global_allocator]
+static HEAP: peak_alloc::PeakAlloc = peak_alloc::PeakAlloc;
 
 struct Service {
     stores: [Keyed<AnyLimiter>; 5],
@@ -65,14 +71,20 @@ async fn main() {
         plan: "sliding-log 50/s".parse().unwrap(),
         calls: AtomicU64::new(0),
     }));
-    table("Mixed load with key churn", &["Minute", "Calls, millions", "Keys held", "Resident MB"]);
+    table(
+        "Mixed load with key churn",
+        &["Minute", "Calls, millions", "Keys held", "Heap MB", "Resident MB"],
+    );
     for minute in 1..=minutes {
         let end = Instant::now() + Duration::from_secs(60);
         let caller = |seed| {
             tokio::spawn(async move {
                 let mut random = fastrand::Rng::with_seed(minute * CALLERS + seed);
-                while Instant::now() < end {
-                    service.serve(&mut random).await;
+                let mut tick = tokio::time::interval(TICK);
+                while tick.tick().await.into_std() < end {
+                    for _ in 0..CALLS_A_TICK {
+                        service.serve(&mut random).await;
+                    }
                 }
             })
         };
@@ -81,8 +93,9 @@ async fn main() {
         let resident =
             memory_stats::memory_stats().expect("this system reports its memory").physical_mem;
         println!(
-            "| {minute} | {} | {keys} | {} |",
+            "| {minute} | {} | {keys} | {} | {} |",
             service.calls.swap(0, Relaxed) / 1_000_000,
+            HEAP.current_usage() / 1_000_000,
             resident / 1_000_000
         );
     }
