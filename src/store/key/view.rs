@@ -26,10 +26,11 @@ const HEX_DIGITS: u8 = 0xF8;
 const EXACT_BYTES: usize = 64;
 /// 64 bytes, and two more for the kind and length of each of four parts.
 pub(super) const EXACT_PARTS: usize = EXACT_BYTES + 4 * 2;
+const BUFFER_BYTES: usize = 4 * (2 + EXACT_PARTS);
 
 /// Up to four parts, joined.
 pub struct Buffer {
-    bytes: [u8; 4 * (2 + EXACT_PARTS)],
+    bytes: [u8; BUFFER_BYTES],
     len: usize,
 }
 
@@ -117,7 +118,7 @@ impl Buffer {
     /// The kind, the length and the bytes of each part, so that parts cannot run into each other.
     #[inline(always)]
     pub(super) fn of<const N: usize>(parts: [View<'_>; N]) -> Self {
-        let mut buffer = Self { bytes: [0; _], len: 0 };
+        let mut buffer = Self { bytes: [0; BUFFER_BYTES], len: 0 };
         for part in parts {
             let (head, room) = buffer.bytes[buffer.len..].split_at_mut(2);
             let (kind, len) = match part {
