@@ -28,8 +28,8 @@ fn word(text: &[u8], start: usize) -> u64 {
     u64::from_le_bytes(std::array::from_fn(|index| text[start + index]))
 }
 
-/// Byte `i` gets digit `i` in its low half and digit `i + 16` in its high half. Decoding in the
-/// usual order would cost more than the rest of a check.
+/// Byte `i` gets digit `i` in its low half and digit `i + 16` in its high half. That takes fewer
+/// steps than the usual order.
 #[inline(always)]
 fn pack(words: [u64; 4]) -> Option<u128> {
     let mut wrong = 0;
