@@ -124,12 +124,7 @@ impl Level {
     #[inline]
     fn time_until(&self, quota: Quota, used: u64) -> Duration {
         let excess = self.height.get().saturating_sub(u128::from(used) * u128::from(quota.period));
-        let limit = quota.limit.max(1);
-        // The narrow division is several times quicker.
-        u64::try_from(excess).map_or_else(
-            |_| duration(excess.div_ceil(limit.into())),
-            |narrow| Duration::from_nanos(narrow.div_ceil(limit)),
-        )
+        duration(Wide::new(excess).div_ceil(quota.limit.max(1)))
     }
 }
 

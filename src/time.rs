@@ -75,9 +75,15 @@ impl Wide {
     /// How many of `unit` it takes to cover this much.
     #[inline]
     pub fn units(self, unit: u64) -> u64 {
+        saturate(self.div_ceil(unit))
+    }
+
+    /// Divides in 64 bits where it can, which is quicker.
+    #[inline]
+    pub fn div_ceil(self, divisor: u64) -> u128 {
         match self.0 {
-            [narrow, 0] => narrow.div_ceil(unit),
-            _ => saturate(self.get().div_ceil(unit.into())),
+            [narrow, 0] => narrow.div_ceil(divisor).into(),
+            _ => self.get().div_ceil(divisor.into()),
         }
     }
 }

@@ -155,7 +155,6 @@ impl Fields {
             each.filter_map(|(policy, decision)| Some((policy, decision, decision.quota()?)));
         let (states, mut policies) = (&mut self.states, List::default());
         let Some((first, decision, first_quota)) = limited.next() else { return };
-        self.policies = Some(first.header(first_quota));
         states.state(first, decision);
         for (policy, decision, quota) in limited {
             if policies.0.is_empty() {
@@ -164,9 +163,8 @@ impl Fields {
             policies.policy(policy, quota);
             states.state(policy, decision);
         }
-        if !policies.0.is_empty() {
-            self.policies = Some(policies.value());
-        }
+        self.policies =
+            Some(if policies.0.is_empty() { first.header(first_quota) } else { policies.value() });
     }
 
     /// With a clock, the reset is Unix time.
