@@ -12,7 +12,7 @@ use sluicegate::{
 
 use crate::support::*;
 
-const SETTINGS: usize = 13;
+const SETTINGS: usize = 14;
 
 /// Some keep the tuned path, and the others must turn it off.
 fn setting<S: Store>(number: usize, store: S) -> RateLimitBuilder {
@@ -30,6 +30,7 @@ fn setting<S: Store>(number: usize, store: S) -> RateLimitBuilder {
         9 => layer(limit.route_cost("/a", 2)),
         10 => layer(limit.key(KeyBy::from_fn(|_| Some(Key::new("all"))))),
         11 => layer(limit.plan(|request| (request.uri() == "/a").then_some(Plan::Exempt))),
+        12 => layer(limit).shadow(),
         _ => layer(limit.refund_if(|_| true)),
     }
 }
