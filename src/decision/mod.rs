@@ -273,6 +273,12 @@ impl Decision {
         self.kind == LimitKind::FixedWindow
     }
 
+    #[cfg(feature = "http")]
+    #[inline]
+    pub(crate) fn is_of_bucket(&self) -> bool {
+        matches!(self.figures, Figures::Draining(_))
+    }
+
     #[inline]
     fn is_permit(&self) -> bool {
         self.kind == LimitKind::Permit

@@ -1,5 +1,7 @@
 //! The compact key, and how calls look keys up without making one.
 
+#[cfg(feature = "http")]
+mod borrowed;
 mod flat;
 mod hasher;
 mod hex;
@@ -16,10 +18,14 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::net::IpAddr;
 
+#[cfg(feature = "http")]
+pub(crate) use borrowed::KeyRef;
 pub(crate) use flat::FlatKey;
 pub(crate) use hasher::KeyHasher;
 pub use lookup::AsKey;
 pub(crate) use lookup::{Held, Probe, StoreKey};
+pub(crate) use network::Address;
+use network::Network;
 use view::{Inline, View};
 
 /// The default key of a store, made from a string, bytes, an integer, an IP address or a tuple of
@@ -76,10 +82,15 @@ impl Key {
     /// ```
     #[inline]
     pub fn network(address: IpAddr, v6_prefix: u8) -> Self {
+        Self::of_network(address.into(), v6_prefix)
+    }
+
+    #[inline(always)]
+    pub(crate) fn of_network(address: Address, v6_prefix: u8) -> Self {
         Self(Repr::Inline(Inline::network(address, v6_prefix)))
     }
 
-    #[inline]
+    #[inline(always)]
     fn of(view: View<'_>) -> Self {
         Self(match view {
             View::Inline(inline) => Repr::Inline(inline),
@@ -114,13 +125,11 @@ impl Key {
 }
 
 impl Inline {
-    #[inline]
-    fn network(address: IpAddr, v6_prefix: u8) -> Self {
-        match network::network(address, v6_prefix) {
-            IpAddr::V4(v4) => Self::tagged(view::IPV4, u32::from_le_bytes(v4.octets()).into(), 0),
-            IpAddr::V6(v6) => {
-                Self::tagged(view::IPV6, u128::from_le_bytes(v6.octets()), v6_prefix.min(128))
-            }
+    #[inline(always)]
+    fn network(address: Address, v6_prefix: u8) -> Self {
+        match address.network(v6_prefix) {
+            Network::V4(v4) => Self::tagged(view::IPV4, u32::from_le_bytes(v4.octets()).into(), 0),
+            Network::V6(bits) => Self::tagged(view::IPV6, bits.swap_bytes(), v6_prefix.min(128)),
         }
     }
 }

@@ -47,6 +47,9 @@ pub enum View<'a> {
 }
 
 impl Inline {
+    #[cfg(feature = "http")]
+    pub(super) const EMPTY: Self = Self(0, 0, NonZeroU64::new((BYTES as u64) << 56).unwrap());
+
     #[inline(always)]
     fn new(first: u64, second: u64, last: u64) -> Self {
         Self(first, second, NonZeroU64::new(last).unwrap_or(NonZeroU64::MIN))

@@ -90,7 +90,7 @@ impl<'a> AtOnce<'a> {
     }
 
     #[inline(always)]
-    pub(super) fn decision(&self) -> Decision {
+    pub(crate) fn decision(&self) -> Decision {
         self.combined.decision()
     }
 }

@@ -110,16 +110,24 @@ impl<A, B: Planned> Planned for (A, B) {
 /// Each claim nests a call, so a longer list is left to the set.
 const MOST_AT_ONCE: usize = 16;
 
-/// [`ClaimList::take_with`], for claims that are known only at run time.
-pub(super) fn take_each<'a>(
-    mut claims: impl ExactSizeIterator<Item = &'a dyn Claim> + Clone,
+/// The limits of a request that come after this one, as [`ClaimList::take_with`] calls them.
+pub(crate) type Others<'a> = &'a mut dyn FnMut(&mut AtOnce<'_>) -> bool;
+
+/// [`ClaimList::take_with`], for limits that are known only at run time.
+#[inline]
+pub(crate) fn take_each<T>(
+    limits: &[T],
+    take_before: impl Fn(&T, &mut AtOnce<'_>, Others<'_>) -> bool + Copy,
     all: &mut AtOnce<'_>,
-    rest: &mut dyn FnMut(&mut AtOnce<'_>) -> bool,
+    rest: Others<'_>,
 ) -> bool {
-    match claims.next() {
-        None => rest(all),
-        Some(_) if claims.len() >= MOST_AT_ONCE => false,
-        Some(claim) => claim.take_before(all, &mut |all| take_each(claims.clone(), all, rest)),
+    match limits {
+        [] => rest(all),
+        [last] => take_before(last, all, rest),
+        _ if limits.len() > MOST_AT_ONCE => false,
+        [first, others @ ..] => {
+            take_before(first, all, &mut |all| take_each(others, take_before, all, rest))
+        }
     }
 }
 
@@ -169,7 +177,7 @@ impl ClaimList for Owned {
     #[inline]
     fn take_with(&self, all: &mut AtOnce<'_>, rest: impl FnOnce(&mut AtOnce<'_>) -> bool) -> bool {
         let mut rest = Some(rest);
-        let claims = self.0.iter().map(|claim| &**claim);
-        take_each(claims, all, &mut |all| rest.take().is_some_and(|rest| rest(all)))
+        let rest = &mut |all: &mut AtOnce<'_>| rest.take().is_some_and(|rest| rest(all));
+        take_each(&self.0, |claim, all, rest| claim.take_before(all, rest), all, rest)
     }
 }

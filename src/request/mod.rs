@@ -51,4 +51,8 @@ pub(crate) use {
     terms::RemoteCharge,
 };
 #[cfg(feature = "http")]
-pub(crate) use {terms::Report, verbs::decide};
+pub(crate) use {
+    claims::{Others, take_each},
+    terms::Report,
+    verbs::decide_in_full,
+};

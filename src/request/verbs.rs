@@ -19,26 +19,9 @@ use super::wait;
 use crate::clock::Timer;
 use crate::{Decision, Refusal};
 
-/// Decides local claims that are known only at run time. `paid` has room for each, or is empty.
-#[cfg(feature = "http")]
-#[inline]
-pub(crate) fn decide(
-    claims: &[&dyn Claim],
-    terms: Terms,
-    paid: &mut [Paid],
-    mut report: Option<&mut Report>,
-) -> Decision {
-    let mut all = AtOnce::new(terms, paid, report.as_deref_mut());
-    if terms.verb != Verb::Peek
-        && super::claims::take_each(claims.iter().copied(), &mut all, &mut |_| true)
-    {
-        return all.decision();
-    }
-    decide_in_full(claims, terms, paid, report)
-}
-
+/// Decides local claims that have had no early return. `paid` has room for each, or is empty.
 #[inline(never)]
-fn decide_in_full(
+pub(crate) fn decide_in_full(
     claims: &[&dyn Claim],
     terms: Terms,
     paid: &mut [Paid],

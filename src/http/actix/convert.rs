@@ -9,7 +9,7 @@ use actix_web::{HttpMessage, HttpResponse};
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Response, StatusCode, Uri};
 
-use crate::http::engine::fields::{POLICIES, ResponseHeaders, STATES};
+use crate::http::engine::fields::{POLICIES, PRINTABLE, PolicyList, ResponseHeaders, STATES};
 use crate::http::engine::view::{Foreign, HeadView, Lines, sealed};
 use crate::http::engine::{Head, RequestExtensions};
 
@@ -50,8 +50,8 @@ impl Foreign for ActixHead<'_> {
         self.request.path()
     }
 
-    fn peer(&self) -> Option<SocketAddr> {
-        self.request.peer_addr()
+    fn peer(&self) -> Option<&SocketAddr> {
+        self.request.head().peer_addr.as_ref()
     }
 
     fn lines(&self, name: &HeaderName) -> Lines<'_> {
@@ -99,11 +99,14 @@ impl ResponseHeaders for header::HeaderMap {
     }
 
     #[inline]
-    fn append_lists(&mut self, policies: Bytes, states: Bytes) {
-        let value =
-            |list| header::HeaderValue::from_maybe_shared(list).expect("it is printable ASCII");
-        self.append(const { header::HeaderName::from_static(POLICIES) }, value(policies));
-        self.append(const { header::HeaderName::from_static(STATES) }, value(states));
+    fn append_lists(&mut self, policies: PolicyList, states: Box<[u8]>) {
+        let states = header::HeaderValue::try_from(states.into_vec());
+        let policies = match policies {
+            PolicyList::Interned(list) => header::HeaderValue::from_static(list.text),
+            PolicyList::Own(list) => list.into_string().try_into().expect(PRINTABLE),
+        };
+        self.append(const { header::HeaderName::from_static(POLICIES) }, policies);
+        self.append(const { header::HeaderName::from_static(STATES) }, states.expect(PRINTABLE));
     }
 }
 

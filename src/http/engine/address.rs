@@ -1,5 +1,5 @@
 use std::fmt::Display;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
@@ -9,6 +9,7 @@ use http::{Extensions, HeaderMap, HeaderName, Method, Uri};
 use super::forwarded::{self, Syntax};
 use super::ranges::Ranges;
 use super::view::HeadView;
+use crate::key::Address;
 use crate::{ConfigError, Key};
 
 const X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
@@ -132,11 +133,12 @@ impl ClientAddress {
         headers: &HeaderMap,
         extensions: &Extensions,
     ) -> Result<IpAddr, NoPeerAddress> {
-        self.client(&HeadView::of_http(&Method::GET, &Uri::default(), headers, extensions))
+        let uri = Uri::default();
+        self.client(&HeadView::of_http(&Method::GET, &uri, headers, extensions)).map(IpAddr::from)
     }
 
     #[inline(always)]
-    pub(super) fn client(&self, head: &HeadView<'_>) -> Result<IpAddr, NoPeerAddress> {
+    pub(super) fn client(&self, head: &HeadView<'_>) -> Result<Address, NoPeerAddress> {
         if let Trust::Ranges(proxies) = &self.trust {
             let peer = peer(head)?;
             if !proxies.contains(peer) {
@@ -149,7 +151,7 @@ impl ClientAddress {
         self.forwarded_client(head)
     }
 
-    fn forwarded_client(&self, head: &HeadView<'_>) -> Result<IpAddr, NoPeerAddress> {
+    fn forwarded_client(&self, head: &HeadView<'_>) -> Result<Address, NoPeerAddress> {
         let client = self.named_client(self.entries(&head.lines(&self.header)));
         client.map_or_else(|| self.trusted_peer(head), Ok)
     }
@@ -167,27 +169,27 @@ impl ClientAddress {
     /// # Ok::<(), sluicegate::ConfigError>(())
     /// ```
     pub fn client_of(&self, peer: IpAddr, forwarded: &[u8]) -> IpAddr {
-        let peer = peer.to_canonical();
-        match &self.trust {
+        let peer = Address::from(peer);
+        IpAddr::from(match &self.trust {
             Trust::Ranges(proxies) if !proxies.contains(peer) => peer,
             _ => self.named_client(self.syntax.entries(forwarded)).unwrap_or(peer),
-        }
+        })
     }
 
     /// Reads `ip`, `ip:port`, `[v6]` or `[v6]:port`, with an IPv4-mapped address as IPv4.
     pub fn parse(text: &[u8]) -> Option<IpAddr> {
-        forwarded::node(text.trim_ascii())
+        forwarded::node(text.trim_ascii()).map(IpAddr::from)
     }
 
     /// Whether `address` is of a kind that proxies have and the internet does not route: private,
     /// shared, loopback or link-local.
     pub fn is_private(address: IpAddr) -> bool {
-        is_private(address.to_canonical())
+        is_private(address.into())
     }
 
     /// Whom the entries from a trusted peer name. One that is no address is never skipped.
     #[inline]
-    fn named_client(&self, entries: impl Iterator<Item = Option<IpAddr>>) -> Option<IpAddr> {
+    fn named_client(&self, entries: impl Iterator<Item = Option<Address>>) -> Option<Address> {
         let mut addresses = entries.map_while(|entry| entry);
         let proxies = match &self.trust {
             Trust::Hops(hops) => return addresses.nth(hops - 1),
@@ -199,19 +201,19 @@ impl ClientAddress {
 
     /// The entries of all lines of the header, last first.
     #[inline]
-    fn entries(&self, lines: &[&[u8]]) -> impl Iterator<Item = Option<IpAddr>> {
+    fn entries(&self, lines: &[&[u8]]) -> impl Iterator<Item = Option<Address>> {
         lines.iter().rev().flat_map(|line| self.syntax.entries(line))
     }
 
     /// For a trusted proxy that names no client.
-    fn trusted_peer(&self, head: &HeadView<'_>) -> Result<IpAddr, NoPeerAddress> {
+    fn trusted_peer(&self, head: &HeadView<'_>) -> Result<Address, NoPeerAddress> {
         let peer = peer(head)?;
         if self.unread.load(Relaxed) < WARN_AFTER
             && self.is_forwarded(head)
             && self.unread.fetch_add(1, Relaxed) + 1 == WARN_AFTER
         {
             tracing::warn!(
-                %peer,
+                peer = %IpAddr::from(peer),
                 header = %self.header,
                 "a trusted proxy keeps forwarding requests that name no client in this header, so \
                  they are counted as one; check `ClientAddress::header` and the number of hops"
@@ -222,7 +224,7 @@ impl ClientAddress {
 
     /// Whether `resolved` is only a proxy, standing in for a client that it did not name or was not
     /// trusted to.
-    pub(super) fn stands_in(&self, resolved: IpAddr, head: &HeadView<'_>) -> bool {
+    pub(super) fn stands_in(&self, resolved: Address, head: &HeadView<'_>) -> bool {
         let lines = head.lines(&self.header);
         let is_named = self.named_client(self.entries(&lines)).is_some();
         let is_unnamed = match &self.trust {
@@ -257,9 +259,14 @@ impl ClientAddress {
     }
 
     /// The key that the layer gives the client at this address.
-    #[inline(always)]
+    #[inline]
     pub fn key_of(&self, client: IpAddr) -> Key {
-        Key::network(client, self.v6_prefix)
+        self.network_key(client.into())
+    }
+
+    #[inline(always)]
+    pub(super) fn network_key(&self, client: Address) -> Key {
+        Key::of_network(client, self.v6_prefix)
     }
 
     fn is_forwarded(&self, head: &HeadView<'_>) -> bool {
@@ -267,10 +274,10 @@ impl ClientAddress {
     }
 
     /// For a private peer that is not trusted.
-    fn notice_proxy(&self, peer: IpAddr, head: &HeadView<'_>) {
+    fn notice_proxy(&self, peer: Address, head: &HeadView<'_>) {
         if self.is_forwarded(head) && self.ignored.fetch_add(1, Relaxed) + 1 == WARN_AFTER {
             tracing::warn!(
-                %peer,
+                peer = %IpAddr::from(peer),
                 "a private peer keeps sending forwarding headers but is not a trusted proxy, so all \
                  clients behind it are counted as one; trust it with `ClientAddress::behind`"
             );
@@ -279,17 +286,24 @@ impl ClientAddress {
 }
 
 #[inline]
-fn is_private(address: IpAddr) -> bool {
-    match address {
+fn is_private(address: Address) -> bool {
+    match address.v4() {
         // 100.64.0.0/10 is shared address space, which some clouds use for their load balancers.
-        IpAddr::V4(v4) => {
+        Some(v4) => {
             v4.is_private() || v4.is_loopback() || v4.is_link_local() || v4.to_bits() >> 22 == 0x191
         }
-        IpAddr::V6(v6) => v6.is_unique_local() || v6.is_loopback() || v6.is_unicast_link_local(),
+        None => {
+            let v6 = Ipv6Addr::from_bits(address.0);
+            v6.is_unique_local() || v6.is_loopback() || v6.is_unicast_link_local()
+        }
     }
 }
 
 #[inline(always)]
-fn peer(head: &HeadView<'_>) -> Result<IpAddr, NoPeerAddress> {
-    head.peer().map(|peer| peer.ip().to_canonical()).ok_or(NoPeerAddress)
+fn peer(head: &HeadView<'_>) -> Result<Address, NoPeerAddress> {
+    head.with_peer(|peer| match peer {
+        SocketAddr::V4(v4) => Address::from(*v4.ip()),
+        SocketAddr::V6(v6) => Address::from(*v6.ip()),
+    })
+    .ok_or(NoPeerAddress)
 }

@@ -12,12 +12,15 @@ use super::address::ClientAddress;
 use super::denial::Denial;
 use super::fields::HeaderFormat;
 use super::head::RequestHead;
+use super::key::KeyBy;
 use super::meter::{Metering, PlanName};
 use super::policy::HeaderPolicy;
+use super::policy_lists::PolicyLists;
 use super::ranges::Ranges;
 use super::routes::{Patterns, Purpose, RouteTable};
 use super::rule::{HeadFn, LimitRole, Rule, RuleFault};
 use crate::ConfigError;
+use crate::request::{Terms, Verb};
 
 type OnDenied = Arc<dyn Fn(&Denial<'_>, &mut Response<Bytes>) + Send + Sync>;
 type Observer = Arc<dyn Fn(&Denial<'_>) + Send + Sync>;
@@ -63,6 +66,11 @@ impl Default for EngineSettings {
 }
 
 impl EngineSettings {
+    #[inline]
+    fn may_skip(&self) -> bool {
+        !self.skipped_clients.is_empty() || self.skips_preflight || !self.skips.is_empty()
+    }
+
     /// Refuses limits that cannot work together, or with the other settings.
     fn check(&self) -> Result<(), RuleFault> {
         let (mut names, mut leaky) = (HashSet::new(), Vec::<&Rule>::new());
@@ -100,6 +108,8 @@ pub(super) struct Active {
     pub rule: Arc<Rule>,
     pub meter: Arc<dyn Metering>,
     pub policy: HeaderPolicy,
+    /// See [`Rule::plain_key`]. With it, a request need not read the rule.
+    pub plain_key: Option<KeyBy>,
 }
 
 /// Settings that have been checked and indexed.
@@ -109,6 +119,14 @@ pub(super) struct Config {
     pub routes: RouteTable,
     /// The places of the limits that name no route.
     pub unrouted: Vec<usize>,
+    /// Whether any request is picked out by its route, or skipped.
+    pub is_selective: bool,
+    pub terms: Terms,
+    /// Whether the IETF's lists are sent.
+    pub has_lists: bool,
+    pub policy_lists: PolicyLists,
+    pub longest_state: usize,
+    pub legacy_format: Option<HeaderFormat>,
     pub no_peer_logged: Once,
 }
 
@@ -131,10 +149,27 @@ impl Config {
         let limits = std::mem::take(&mut settings.limits).into_iter().map(|(rule, meter)| {
             let role =
                 if first_roles[&rule.name] == rule.role { LimitRole::Rate } else { rule.role };
-            Active { policy: HeaderPolicy::new(role.qualify(&rule.name)), rule, meter }
+            let policy = HeaderPolicy::new(role.qualify(&rule.name));
+            Active { policy, plain_key: rule.plain_key().cloned(), rule, meter }
         });
-        let limits = limits.collect();
-        Ok(Self { settings, limits, routes, unrouted, no_peer_logged: Once::new() })
+        let limits: Vec<_> = limits.collect();
+        // A request that a leaky bucket queues keeps a ticket, and is charged as it leaves. In
+        // shadow mode nothing is held, so it is charged as it comes.
+        let verb = if settings.shadow { Verb::Check } else { Verb::Hold };
+        let mut formats = settings.formats.iter().copied();
+        Ok(Self {
+            is_selective: !routes.is_empty() || settings.may_skip(),
+            terms: Terms::new(verb, settings.max_delay.as_nanos().try_into().ok()),
+            has_lists: settings.formats.contains(&HeaderFormat::Draft10),
+            policy_lists: PolicyLists::new(limits.len()),
+            longest_state: limits.iter().map(|own| own.policy.longest_state()).max().unwrap_or(0),
+            legacy_format: formats.rfind(|format| *format != HeaderFormat::Draft10),
+            no_peer_logged: Once::new(),
+            settings,
+            limits,
+            routes,
+            unrouted,
+        })
     }
 
     /// Whether anything but its route lets the request through unlimited.
@@ -144,7 +179,7 @@ impl Config {
             &self.settings;
         let is_skipped =
             |client| skipped_clients.contains(client) && !clients.stands_in(client, &head.view);
-        !skipped_clients.is_empty() && head.client_address().is_ok_and(is_skipped)
+        !skipped_clients.is_empty() && head.client().is_ok_and(is_skipped)
             || *skips_preflight
                 && head.method() == Method::OPTIONS
                 && head.view.has_any(&[&ORIGIN])

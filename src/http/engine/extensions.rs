@@ -45,14 +45,14 @@ impl<'a> RequestExtensions<'a> {
         self.own.get()
     }
 
-    /// The other end of the socket.
+    /// Reads the other end of the socket where it lies, since a copy is slow to read.
     #[inline(always)]
-    pub(super) fn peer(&self) -> Option<SocketAddr> {
+    pub(super) fn with_peer<T>(&self, read: impl Fn(&SocketAddr) -> T) -> Option<T> {
         #[cfg(feature = "tower")]
         if let Some(peer) = self.own.get::<axum::extract::ConnectInfo<SocketAddr>>() {
-            return Some(peer.0);
+            return Some(read(&peer.0));
         }
-        self.own.get().copied().or_else(|| self.rare_peer())
+        self.own.get().map(&read).or_else(|| self.rare_peer().as_ref().map(read))
     }
 
     #[inline(never)]

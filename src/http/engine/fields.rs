@@ -2,14 +2,15 @@
 
 use std::time::Duration;
 
-use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::grpc;
 use super::policy::whole_seconds;
+pub(in crate::http) use super::policy_lists::PolicyList;
 
 pub(in crate::http) const POLICIES: &str = "ratelimit-policy";
 pub(in crate::http) const STATES: &str = "ratelimit";
+pub(in crate::http) const PRINTABLE: &str = "it is printable ASCII";
 const LIMIT: &str = "x-ratelimit-limit";
 const REMAINING: &str = "x-ratelimit-remaining";
 const RESET: &str = "x-ratelimit-reset";
@@ -44,7 +45,7 @@ pub(in crate::http) trait ResponseHeaders {
     fn first(&self, name: &'static str) -> Option<&[u8]>;
     fn set(&mut self, name: &'static str, value: u64);
     /// Adds a line to [`POLICIES`] and one to [`STATES`]. They are printable ASCII.
-    fn append_lists(&mut self, policies: Bytes, states: Bytes);
+    fn append_lists(&mut self, policies: PolicyList, states: Box<[u8]>);
 
     fn number(&self, name: &'static str) -> Option<u64> {
         str::from_utf8(self.first(name)?).ok()?.parse().ok()
@@ -61,10 +62,14 @@ impl ResponseHeaders for HeaderMap {
     }
 
     #[inline]
-    fn append_lists(&mut self, policies: Bytes, states: Bytes) {
-        let value = |list| HeaderValue::from_maybe_shared(list).expect("it is printable ASCII");
-        self.append(const { HeaderName::from_static(POLICIES) }, value(policies));
-        self.append(const { HeaderName::from_static(STATES) }, value(states));
+    fn append_lists(&mut self, policies: PolicyList, states: Box<[u8]>) {
+        let states = HeaderValue::try_from(states.into_vec());
+        let policies = match policies {
+            PolicyList::Interned(list) => list.value.clone(),
+            PolicyList::Own(list) => list.into_string().try_into().expect(PRINTABLE),
+        };
+        self.append(const { HeaderName::from_static(POLICIES) }, policies);
+        self.append(const { HeaderName::from_static(STATES) }, states.expect(PRINTABLE));
     }
 }
 
@@ -72,8 +77,14 @@ impl ResponseHeaders for HeaderMap {
 #[derive(Default)]
 pub(super) struct Fields {
     /// `RateLimit-Policy` and `RateLimit`.
-    pub lists: Option<(Bytes, Bytes)>,
-    pub legacy: Option<Box<Legacy>>,
+    lists: Option<(PolicyList, Box<[u8]>)>,
+    /// Boxed, to keep an admission cheap to move.
+    rare: Option<Box<RareFields>>,
+}
+
+#[derive(Default)]
+pub(super) struct RareFields {
+    pub legacy: Option<Legacy>,
     /// If this request has spent a limit, the time until another like it could pass.
     pub next_in: Duration,
 }
@@ -85,13 +96,32 @@ pub(super) struct Legacy {
 }
 
 impl Fields {
+    #[inline(always)]
+    pub fn set_lists(&mut self, policies: PolicyList, states: &[u8]) {
+        // With no room to spare, the header's value takes this allocation over and makes no other.
+        self.lists = Some((policies, states.into()));
+    }
+
+    pub fn rare(&mut self) -> &mut RareFields {
+        self.rare.get_or_insert_default()
+    }
+
     /// Adds to what an inner layer or a handler has written.
     #[inline]
     pub fn write(&mut self, headers: &mut impl ResponseHeaders) {
         if let Some((policies, states)) = self.lists.take() {
             headers.append_lists(policies, states);
         }
-        if let Some(legacy) = self.legacy.take() {
+        if let Some(rare) = self.rare.take() {
+            rare.write(headers);
+        }
+    }
+}
+
+impl RareFields {
+    #[inline(never)]
+    fn write(self: Box<Self>, headers: &mut impl ResponseHeaders) {
+        if let Some(legacy) = &self.legacy {
             legacy.write(headers);
         }
         if !self.next_in.is_zero() {

@@ -1,9 +1,11 @@
 //! Reading forwarding headers from the right, as bytes, so that nothing a client wrote on the
 //! left can change how the proxies' entries are read.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::{Ipv4Addr, Ipv6Addr};
 
 use http::HeaderName;
+
+use crate::key::Address;
 
 /// How a forwarding header writes its entries.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -26,7 +28,7 @@ impl Syntax {
 
     /// The entries of one header line, last first. `None` stands for one that is no address.
     #[inline]
-    pub fn entries(self, line: &[u8]) -> impl Iterator<Item = Option<IpAddr>> {
+    pub fn entries(self, line: &[u8]) -> impl Iterator<Item = Option<Address>> {
         // RFC 9110 has recipients ignore the empty elements of a list.
         let elements = split_from_right(line, b',', self == Self::Rfc7239);
         elements.filter(|element| !element.is_empty()).map(move |element| match self {
@@ -58,7 +60,7 @@ fn split_from_right(text: &[u8], separator: u8, quotes: bool) -> impl Iterator<I
 }
 
 /// The address in a `Forwarded` element's one `for` parameter.
-fn for_parameter(element: &[u8]) -> Option<IpAddr> {
+fn for_parameter(element: &[u8]) -> Option<Address> {
     let mut values = split_from_right(element, b';', true).filter_map(|pair| {
         pair.split_at_checked(4)
             .filter(|(name, _)| name.eq_ignore_ascii_case(b"for="))
@@ -68,26 +70,23 @@ fn for_parameter(element: &[u8]) -> Option<IpAddr> {
     node(value.strip_prefix(b"\"").and_then(|value| value.strip_suffix(b"\"")).unwrap_or(value))
 }
 
-fn before_port(text: &[u8]) -> Option<IpAddr> {
+fn before_port(text: &[u8]) -> Option<Address> {
     let (address, port) = str::from_utf8(text).ok()?.rsplit_once(':')?;
     port.parse::<u16>().ok().and_then(|_| node(address.as_bytes()))
 }
 
 /// `ip`, `ip:port`, `[v6]` or `[v6]:port`.
-pub(super) fn node(text: &[u8]) -> Option<IpAddr> {
+pub(super) fn node(text: &[u8]) -> Option<Address> {
     let text = str::from_utf8(text).ok()?;
     // RFC 7239 lets a proxy hide the port behind a name that starts with an underscore.
     let is_port = |port: &str| port.starts_with('_') || port.parse::<u16>().is_ok();
-    let address = match text.strip_prefix('[') {
-        Some(bracketed) => {
-            let (address, after) = bracketed.split_once(']')?;
-            let well_ended = after.is_empty() || after.strip_prefix(':').is_some_and(is_port);
-            address.parse::<Ipv6Addr>().ok().filter(|_| well_ended)?.into()
-        }
-        None => text.parse().ok().or_else(|| {
-            let (address, _) = text.split_once(':').filter(|(_, port)| is_port(port))?;
-            address.parse::<Ipv4Addr>().ok().map(IpAddr::from)
-        })?,
-    };
-    Some(IpAddr::to_canonical(&address))
+    if let Some(bracketed) = text.strip_prefix('[') {
+        let (address, after) = bracketed.split_once(']')?;
+        let well_ended = after.is_empty() || after.strip_prefix(':').is_some_and(is_port);
+        return address.parse::<Ipv6Addr>().ok().filter(|_| well_ended).map(Address::from);
+    }
+    let v4 = |text: &str| text.parse::<Ipv4Addr>().ok().map(Address::from);
+    v4(text)
+        .or_else(|| text.parse::<Ipv6Addr>().ok().map(Address::from))
+        .or_else(|| v4(text.split_once(':').filter(|(_, port)| is_port(port))?.0))
 }

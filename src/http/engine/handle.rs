@@ -8,7 +8,8 @@ use http::Response;
 
 use super::admission::Admission;
 use super::config::Config;
-use super::decide::{self, Step};
+use super::decide::{Arrival, Step, Stop};
+use super::head::RequestHead;
 #[cfg(feature = "serde")]
 use super::rules::{Loader, Rules};
 use super::view::Head;
@@ -65,7 +66,24 @@ impl Engine {
     /// For limits by address, put the peer's `SocketAddr` in the request's extensions.
     #[inline]
     pub fn decide(&self, request: &impl Head) -> Step {
-        decide::decide(&self.0.config.load(), request.view())
+        let mut admission = Admission::default();
+        match self.decide_into(request, &mut admission) {
+            None => Step::Admitted(admission),
+            Some(Stop::Denied(response)) => Step::Denied(response),
+            Some(Stop::Pending(pending)) => Step::Pending(pending),
+        }
+    }
+
+    /// Fills `admission` in where it lies, since moving what has just been written is slow.
+    #[inline(always)]
+    pub(in crate::http) fn decide_into(
+        &self,
+        request: &impl Head,
+        admission: &mut Admission,
+    ) -> Option<Stop> {
+        let config = self.0.config.load();
+        let head = RequestHead::new(request.view(), &config.settings.clients);
+        Arrival { config: &config, head: &head }.decide(admission)
     }
 
     /// Decides a request, and waits for Redis or a leaky bucket if need be.

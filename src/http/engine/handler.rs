@@ -8,14 +8,14 @@ use super::grpc;
 use super::head::RequestHead;
 use super::key::KeyError;
 use super::ledger::Ledger;
-use super::meter::{AnyPlan, LimitAsk};
+use super::meter::{ChosenPlan, LimitAsk};
 use super::refused::Refused;
 use super::rule::LimitRole;
 use super::set::{self, SetAnswer};
 use super::view::sealed::Viewed;
 use crate::decision::Combined;
-use crate::request::ClaimList;
-use crate::{AsKey, Decision, Key, Owned};
+use crate::key::KeyRef;
+use crate::{AsKey, Decision, Key};
 
 /// A request's limits, for its handler and the body that it streams. Clones share their state.
 ///
@@ -42,7 +42,7 @@ pub(super) struct Unchecked {
     pub place: usize,
     pub key: Result<Key, KeyError>,
     pub cost: u64,
-    pub plan: Option<AnyPlan>,
+    pub plan: Option<ChosenPlan>,
 }
 
 /// The name is not that of a limit around this handler.
@@ -166,30 +166,31 @@ impl HandlerCheck<'_> {
             return Err(Refused::misuse(&detail));
         }
 
-        let (mut entries, mut claims) = (Vec::new(), Owned(Default::default()));
+        let mut entries = Vec::new();
         for unchecked in &owner.unchecked {
             let limit = &config.limits[unchecked.place];
             if limit.rule.name != self.name {
                 continue;
             }
             let key = match self.key.clone().map_or_else(|| unchecked.key.clone(), Ok) {
-                Ok(key) => key,
+                Ok(key) => KeyRef::Owned(key),
                 Err(error) => return owner.refuse(None, |head| config.keyless(head, &error)),
             };
             let is_rate = limit.rule.role == LimitRole::Rate;
             let cost = self.cost.filter(|_| is_rate).unwrap_or(unchecked.cost);
-            let entry = LimitAsk { place: unchecked.place, key, cost };
-            claims.0.push(limit.meter.claim(&entry, unchecked.plan.as_ref()));
-            entries.push(entry);
+            entries.push(LimitAsk {
+                place: unchecked.place,
+                key,
+                cost,
+                plan: unchecked.plan.clone(),
+            });
         }
         if entries.is_empty() {
             return Ok(Decision::unlimited());
         }
 
         let mut answer = SetAnswer::unlimited();
-        let terms = set::terms(config.settings.shadow, config.settings.max_delay);
-        let later = set::decide_claims(terms, &claims.list(), true, &mut answer);
-        if let Some(later) = later {
+        if let Some(later) = set::decide(config, (&entries, true), &mut answer) {
             answer = later.await;
         }
         if !answer.decision.is_allowed() {

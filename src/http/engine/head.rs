@@ -8,13 +8,14 @@ use super::address::{ClientAddress, NoPeerAddress};
 use super::extensions::RequestExtensions;
 use super::view::HeadView;
 use crate::Key;
+use crate::key::Address;
 
 /// A request without its body, as your closures see it.
 pub struct RequestHead<'a> {
     pub(super) view: HeadView<'a>,
     clients: &'a ClientAddress,
     /// Resolved once, however many limits and skip rules ask.
-    client: Cell<Option<IpAddr>>,
+    client: Cell<Option<Address>>,
 }
 
 impl<'a> RequestHead<'a> {
@@ -55,8 +56,12 @@ impl<'a> RequestHead<'a> {
     /// # Errors
     ///
     /// If the server gave no peer address.
-    #[inline(always)]
     pub fn client_address(&self) -> Result<IpAddr, NoPeerAddress> {
+        self.client().map(IpAddr::from)
+    }
+
+    #[inline(always)]
+    pub(super) fn client(&self) -> Result<Address, NoPeerAddress> {
         let client = match self.client.get() {
             Some(client) => client,
             None => self.clients.client(&self.view)?,
@@ -67,7 +72,7 @@ impl<'a> RequestHead<'a> {
 
     #[inline(always)]
     pub(super) fn client_key(&self) -> Result<Key, NoPeerAddress> {
-        Ok(self.clients.key_of(self.client_address()?))
+        Ok(self.clients.network_key(self.client()?))
     }
 }
 

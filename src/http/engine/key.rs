@@ -7,6 +7,7 @@ use http::header::{AUTHORIZATION, PROXY_AUTHORIZATION};
 use super::address::NoPeerAddress;
 use super::head::RequestHead;
 use crate::Key;
+use crate::key::KeyRef;
 
 /// Whose quota a request counts against.
 ///
@@ -94,60 +95,96 @@ impl KeyBy {
         Self(Source::Both(Box::new([self, other])))
     }
 
-    /// `pattern` finds the limit's own pattern for the request.
+    /// Writes the request's key in place. `pattern` finds the limit's own pattern for the request.
     #[inline(always)]
-    pub(super) fn key<'a>(
+    pub(super) fn write<'a>(
         &self,
         request: &RequestHead<'a>,
-        pattern: &impl Fn() -> Option<&'a str>,
-    ) -> Result<Key, KeyError> {
-        let key = match &self.0 {
-            Source::Address => None,
-            Source::Header(name) => header_key(name, request)?,
-            Source::Route => Some(Key::new(request.route().or_else(pattern).unwrap_or(""))),
-            Source::Custom(key) => key(request),
-            Source::Both(both) => Some(pair_key(both, request, pattern)?),
+        pattern: &dyn Fn() -> Option<&'a str>,
+        key: &mut KeyRef<'a>,
+    ) -> Result<(), KeyError> {
+        let has_key = match &self.0 {
+            Source::Address => false,
+            Source::Header(name) => write_header_key(name, request, key)?,
+            _ => self.other_key(request, pattern)?.map(|own| *key = own).is_some(),
         };
-        key.map_or_else(|| Ok(request.client_key()?), Ok)
+        if !has_key {
+            write_client_key(request, key)?;
+        }
+        Ok(())
     }
-}
 
-#[inline(never)]
-fn pair_key<'a>(
-    [first, second]: &[KeyBy; 2],
-    request: &RequestHead<'a>,
-    pattern: &impl Fn() -> Option<&'a str>,
-) -> Result<Key, KeyError> {
-    Ok(Key::new(&(first.key(request, pattern)?, second.key(request, pattern)?)))
+    #[inline(never)]
+    fn other_key<'a>(
+        &self,
+        request: &RequestHead<'a>,
+        pattern: &dyn Fn() -> Option<&'a str>,
+    ) -> Result<Option<KeyRef<'a>>, KeyError> {
+        let part = |source: &Self| {
+            let mut key = KeyRef::EMPTY;
+            source.write(request, pattern, &mut key).map(|()| key)
+        };
+        Ok(match &self.0 {
+            Source::Route => {
+                Some(KeyRef::new(request.route().or_else(pattern).unwrap_or("").as_bytes()))
+            }
+            Source::Custom(key) => key(request).map(KeyRef::Owned),
+            Source::Both(both) => {
+                Some(KeyRef::Owned(Key::new(&(part(&both[0])?, part(&both[1])?))))
+            }
+            Source::Address | Source::Header(_) => Some(part(self)?),
+        })
+    }
 }
 
 #[inline(always)]
-fn header_key(name: &HeaderName, request: &RequestHead<'_>) -> Result<Option<Key>, KeyError> {
-    let has_scheme = name == AUTHORIZATION || name == PROXY_AUTHORIZATION;
-    let key = |line: &[u8]| match line.trim_ascii() {
-        b"" => None,
-        value if has_scheme => Some(credentials_key(value)),
-        value => Some(Key::new(value)),
-    };
-    let lines = request.view.lines(name);
-    let Some((first, others)) = lines.split_first() else { return Ok(None) };
-    let first = key(first);
-    // The service might honour one value while the limit counts another.
-    if others.iter().any(|other| key(other) != first) {
-        return Err(KeyError::Ambiguous(name.clone()));
-    }
-    Ok(first)
+fn write_client_key(request: &RequestHead<'_>, key: &mut KeyRef<'_>) -> Result<(), NoPeerAddress> {
+    *key = KeyRef::Owned(request.client_key()?);
+    Ok(())
 }
 
-/// RFC 9110 lets the scheme have any case, and any number of spaces after it.
-fn credentials_key(value: &[u8]) -> Key {
-    let Some(end) = value.iter().position(u8::is_ascii_whitespace) else { return Key::new(value) };
-    let mut usual = smallvec::SmallVec::<[u8; 128]>::from_slice(&value[..end]);
-    usual.make_ascii_lowercase();
+/// False if the request has no value in this header.
+#[inline(never)]
+fn write_header_key<'a>(
+    name: &HeaderName,
+    request: &RequestHead<'a>,
+    key: &mut KeyRef<'a>,
+) -> Result<bool, KeyError> {
+    let has_scheme = name == AUTHORIZATION || name == PROXY_AUTHORIZATION;
+    let lines = request.view.lines(name);
+    let Some((first, others)) = lines.split_first() else { return Ok(false) };
+    // The service might honour one value while the limit counts another.
+    let owned = |line| line_key(line, has_scheme).map(KeyRef::into_key);
+    if others.iter().any(|other| owned(other) != owned(first)) {
+        return Err(KeyError::Ambiguous(name.clone()));
+    }
+    Ok(line_key(first, has_scheme).map(|own| *key = own).is_some())
+}
+
+#[inline(always)]
+fn line_key(line: &[u8], has_scheme: bool) -> Option<KeyRef<'_>> {
+    let value = Some(line.trim_ascii()).filter(|value| !value.is_empty())?;
+    Some(match has_scheme.then(|| respelt_credentials(value)).flatten() {
+        Some(key) => KeyRef::Owned(key),
+        None => KeyRef::new(value),
+    })
+}
+
+/// RFC 9110 lets the scheme have any case, and any number of spaces after it. `None` if `value` is
+/// spelt as usual already.
+fn respelt_credentials(value: &[u8]) -> Option<Key> {
+    let (scheme, rest) = value.split_at(value.iter().position(u8::is_ascii_whitespace)?);
+    let ((initial, others), token) = (scheme.split_first()?, rest.trim_ascii_start());
+    if !initial.is_ascii_lowercase()
+        && !others.iter().any(u8::is_ascii_uppercase)
+        && rest[..rest.len() - token.len()] == *b" "
+    {
+        return None;
+    }
+    let mut usual = [scheme, b" ", token].concat();
+    usual[..scheme.len()].make_ascii_lowercase();
     usual[0].make_ascii_uppercase();
-    usual.push(b' ');
-    usual.extend_from_slice(value[end..].trim_ascii_start());
-    Key::new(&usual[..])
+    Some(Key::new(&usual))
 }
 
 impl fmt::Debug for KeyBy {

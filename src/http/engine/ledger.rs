@@ -43,7 +43,7 @@ impl Ledger {
     }
 
     /// Adds one set of limits. A set that was denied has no charges.
-    pub fn record(&self, entries: &[LimitAsk], answer: &mut SetAnswer, fields: Option<Fields>) {
+    pub fn record(&self, entries: &[LimitAsk<'_>], answer: &mut SetAnswer, fields: Option<Fields>) {
         let (mut state, charges) = (self.state.lock(), answer.charges.take());
         let set = charges.is_some().then_some(state.charges.len());
         state.charges.extend(charges);

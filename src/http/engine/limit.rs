@@ -29,7 +29,7 @@ pub struct Limit<S: Store> {
     rule: Rule,
     store: S,
     plan: Option<PlanFn<S>>,
-    named_plans: HashMap<String, Plan<S::Plans>, ahash::RandomState>,
+    named_plans: HashMap<String, Plan<S::Plans>>,
     fault: Option<RuleFault>,
 }
 
@@ -107,6 +107,7 @@ impl<S: Store> Limit<S> {
         plan: impl Fn(&RequestHead<'_>) -> Option<Plan<S::Limiter>> + Send + Sync + 'static,
     ) -> Self {
         self.plan = Some(Box::new(plan));
+        self.rule.has_plans = true;
         self
     }
 
@@ -114,7 +115,7 @@ impl<S: Store> Limit<S> {
     /// this name.
     pub fn named_plan(mut self, name: impl Into<String>, plan: impl Into<Plan<S::Plans>>) -> Self {
         self.named_plans.insert(name.into(), plan.into());
-        self.rule.has_named_plans = true;
+        (self.rule.has_plans, self.rule.has_named_plans) = (true, true);
         self
     }
 
@@ -171,7 +172,7 @@ impl<S: Store> Limit<S> {
             let error = ConfigError::syntax("route pattern", unused.text(), expected);
             return Err(rule.fault("route_costs", error));
         }
-        Ok((Arc::new(rule), Arc::new(PlannedStore { store, plan, named_plans })))
+        Ok((Arc::new(rule), Arc::new(PlannedStore::new(store, plan, named_plans))))
     }
 }
 

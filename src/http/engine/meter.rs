@@ -6,126 +6,158 @@ use std::sync::Arc;
 
 use super::head::RequestHead;
 use super::store::{Borrower, Store, StoreAsk};
-use crate::request::{AtOnce, Claim, Terms};
-use crate::{Claims, Decision, Key, Plan};
+use crate::key::KeyRef;
+use crate::request::{self, AtOnce, Claim, Others, Terms};
+use crate::{Claims, Decision, Plan};
 
 pub(super) type PlanFn<S> =
     Box<dyn Fn(&RequestHead<'_>) -> Option<Plan<<S as Store>::Limiter>> + Send + Sync>;
 pub(super) type PlanName = Arc<dyn for<'a> Fn(&RequestHead<'a>) -> Option<&'a str> + Send + Sync>;
-/// A plan of the type that its meter takes.
-pub(super) type AnyPlan = Box<dyn Any + Send + Sync>;
+
+/// A request's plan in one limit. It is chosen once, before any lock is taken.
+#[derive(Clone)]
+pub(super) enum ChosenPlan {
+    /// Its place among the limit's named plans.
+    Named(usize),
+    /// A plan of the type that its meter takes.
+    Given(Arc<dyn Any + Send + Sync>),
+}
 
 /// One limit's part in one request.
-pub(super) struct LimitAsk {
+pub(super) struct LimitAsk<'a> {
     pub place: usize,
-    pub key: Key,
+    pub key: KeyRef<'a>,
     pub cost: u64,
+    pub plan: Option<ChosenPlan>,
+}
+
+impl LimitAsk<'_> {
+    pub const BLANK: Self = Self { place: 0, key: KeyRef::EMPTY, cost: 1, plan: None };
+
+    /// Leaves a blank.
+    pub fn take(&mut self) -> LimitAsk<'static> {
+        let Self { place, key, cost, plan } = std::mem::replace(self, Self::BLANK);
+        LimitAsk { place, key: KeyRef::Owned(key.into_key()), cost, plan }
+    }
 }
 
 pub(super) struct PlannedStore<S: Store> {
-    pub store: S,
-    pub plan: Option<PlanFn<S>>,
-    pub named_plans: HashMap<String, Plan<S::Plans>, ahash::RandomState>,
+    store: S,
+    plan: Option<PlanFn<S>>,
+    named_plans: Vec<Plan<S::Plans>>,
+    plan_places: HashMap<String, usize, ahash::RandomState>,
 }
 
 pub(super) trait Metering: Send + Sync {
-    /// Lends the entry's claim, under the request's plan, to `then`.
-    fn with_claim(
-        &self,
-        entry: &LimitAsk,
-        request: (&RequestHead<'_>, Option<&PlanName>),
-        then: &mut dyn FnMut(&dyn Claim),
-    );
+    fn plan(&self, request: &RequestHead<'_>, name: Option<&PlanName>) -> Option<ChosenPlan>;
 
-    /// As [`with_claim`](Self::with_claim) for a request's only limit, whose charge is not kept. If
-    /// its store can decide at once, that fills in `decision` and `then` is not called.
-    fn with_only_claim(
-        &self,
-        entry: &LimitAsk,
-        request: (&RequestHead<'_>, Option<&PlanName>),
-        at_once: (Terms, &mut Option<Decision>),
-        then: &mut dyn FnMut(&dyn Claim),
-    );
+    /// Decides a request's only limit, and keeps no charge. False if the store is shared.
+    fn decide_alone(&self, entry: &LimitAsk<'_>, terms: &Terms, decision: &mut Decision) -> bool;
 
-    /// The request's plan, for a claim that is made once the head has gone.
-    fn plan(&self, request: &RequestHead<'_>, name: Option<&PlanName>) -> Option<AnyPlan>;
+    /// As [`Claim::take_before`], with no claim to allocate.
+    fn take_before(&self, entry: &LimitAsk<'_>, all: &mut AtOnce<'_>, rest: Others<'_>) -> bool;
 
-    fn claim(&self, entry: &LimitAsk, plan: Option<&AnyPlan>) -> Box<dyn Claim>;
+    fn claim(&self, entry: &LimitAsk<'_>) -> Box<dyn Claim>;
 
     #[cfg(feature = "redis")]
     fn shared(&self) -> Option<&crate::redis::Shared>;
 }
 
 impl<S: Store> PlannedStore<S> {
+    pub fn new(store: S, plan: Option<PlanFn<S>>, named: HashMap<String, Plan<S::Plans>>) -> Self {
+        let places = named.into_iter().enumerate();
+        let (plan_places, named_plans) =
+            places.map(|(place, (name, plan))| ((name, place), plan)).collect();
+        Self { store, plan, named_plans, plan_places }
+    }
+
     #[inline(always)]
-    fn plan_of(
-        &self,
-        request: &RequestHead<'_>,
-        name: Option<&PlanName>,
-    ) -> Option<Plan<S::Plans>> {
-        if let Some(plan) = self.plan.as_ref().and_then(|plan| plan(request)) {
-            return Some(plan.map(Into::into));
-        }
-        let name = name.filter(|_| !self.named_plans.is_empty())?;
-        self.named_plans.get(name(request)?).cloned()
+    fn lend<B: Borrower>(&self, entry: &LimitAsk<'_>, to: B) -> B::Output {
+        let plan = entry.plan.as_ref().and_then(|plan| match plan {
+            ChosenPlan::Named(place) => self.named_plans.get(*place),
+            ChosenPlan::Given(plan) => plan.downcast_ref(),
+        });
+        self.store.with_claim(StoreAsk { key: &entry.key, cost: entry.cost, plan }, to)
     }
 }
 
-struct Alone<'a> {
-    terms: Terms,
-    decision: &'a mut Option<Decision>,
-    then: &'a mut dyn FnMut(&dyn Claim),
-}
+struct Alone<'a>(&'a Terms, &'a mut Decision);
 
 impl Borrower for Alone<'_> {
-    fn any(self, claim: &dyn Claim) {
-        (self.then)(claim);
-    }
+    type Output = bool;
 
     #[inline(always)]
-    fn local(self, claim: &impl Claims) {
-        *self.decision = claim.at_once(&mut AtOnce::new(self.terms, &mut [], None));
-        if self.decision.is_none() {
-            self.any(claim.list()[0]);
+    fn local(self, claim: impl Claims) -> bool {
+        let Self(terms, decision) = self;
+        match claim.at_once(&mut AtOnce::new(*terms, &mut [], None)) {
+            Some(at_once) => *decision = at_once,
+            None => *decision = alone_in_full(claim, terms),
         }
+        true
+    }
+
+    #[cfg(feature = "redis")]
+    fn shared(self, _: impl FnOnce() -> Box<dyn Claim>) -> bool {
+        false
+    }
+}
+
+/// Takes the claim by value, so that the early return can keep it in registers.
+#[inline(never)]
+fn alone_in_full(claim: impl Claims, terms: &Terms) -> Decision {
+    request::decide_in_full(&claim.list(), *terms, &mut [], None)
+}
+
+struct Before<'a, 'b>(&'a mut AtOnce<'b>, Others<'a>);
+
+impl Borrower for Before<'_, '_> {
+    type Output = bool;
+
+    #[inline(always)]
+    fn local(self, claim: impl Claims) -> bool {
+        claim.take_with(self.0, self.1)
+    }
+
+    #[cfg(feature = "redis")]
+    fn shared(self, _: impl FnOnce() -> Box<dyn Claim>) -> bool {
+        false
+    }
+}
+
+struct Keep;
+
+impl Borrower for Keep {
+    type Output = Box<dyn Claim>;
+
+    fn local(self, claim: impl Claims) -> Box<dyn Claim> {
+        Claim::to_owned(claim.list()[0])
+    }
+
+    #[cfg(feature = "redis")]
+    fn shared(self, claim: impl FnOnce() -> Box<dyn Claim>) -> Box<dyn Claim> {
+        claim()
     }
 }
 
 impl<S: Store> Metering for PlannedStore<S> {
-    fn with_claim(
-        &self,
-        LimitAsk { key, cost, .. }: &LimitAsk,
-        (request, name): (&RequestHead<'_>, Option<&PlanName>),
-        then: &mut dyn FnMut(&dyn Claim),
-    ) {
-        self.store
-            .with_claim(StoreAsk { key, cost: *cost, plan: self.plan_of(request, name) }, then);
+    fn plan(&self, request: &RequestHead<'_>, name: Option<&PlanName>) -> Option<ChosenPlan> {
+        if let Some(plan) = self.plan.as_ref().and_then(|plan| plan(request)) {
+            return Some(ChosenPlan::Given(Arc::new(plan.map(Into::<S::Plans>::into))));
+        }
+        let name = name.filter(|_| !self.named_plans.is_empty())?;
+        self.plan_places.get(name(request)?).copied().map(ChosenPlan::Named)
     }
 
-    fn with_only_claim(
-        &self,
-        LimitAsk { key, cost, .. }: &LimitAsk,
-        (request, name): (&RequestHead<'_>, Option<&PlanName>),
-        (terms, decision): (Terms, &mut Option<Decision>),
-        then: &mut dyn FnMut(&dyn Claim),
-    ) {
-        let ask = StoreAsk { key, cost: *cost, plan: self.plan_of(request, name) };
-        self.store.with_claim(ask, Alone { terms, decision, then });
+    fn decide_alone(&self, entry: &LimitAsk<'_>, terms: &Terms, decision: &mut Decision) -> bool {
+        self.lend(entry, Alone(terms, decision))
     }
 
-    fn plan(&self, request: &RequestHead<'_>, name: Option<&PlanName>) -> Option<AnyPlan> {
-        Some(Box::new(self.plan_of(request, name)?))
+    fn take_before(&self, entry: &LimitAsk<'_>, all: &mut AtOnce<'_>, rest: Others<'_>) -> bool {
+        self.lend(entry, Before(all, rest))
     }
 
-    fn claim(
-        &self,
-        LimitAsk { key, cost, .. }: &LimitAsk,
-        plan: Option<&AnyPlan>,
-    ) -> Box<dyn Claim> {
-        let (plan, mut owned) = (plan.and_then(|plan| plan.downcast_ref()).cloned(), None);
-        let keep = |claim: &dyn Claim| owned = Some(Claim::to_owned(claim));
-        self.store.with_claim(StoreAsk { key, cost: *cost, plan }, keep);
-        owned.expect("a store lends its claim")
+    fn claim(&self, entry: &LimitAsk<'_>) -> Box<dyn Claim> {
+        self.lend(entry, Keep)
     }
 
     #[cfg(feature = "redis")]

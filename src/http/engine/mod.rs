@@ -21,6 +21,7 @@ mod meter;
 mod pace;
 mod plan;
 mod policy;
+mod policy_lists;
 mod ranges;
 mod refused;
 mod reply;
@@ -36,6 +37,8 @@ pub use address::{ClientAddress, NoPeerAddress};
 pub use admission::{Admission, Finishing};
 pub use body::ResponseBody;
 pub use builder::RateLimitBuilder;
+#[cfg(any(feature = "actix", feature = "hyper"))]
+pub(super) use decide::Stop;
 pub use decide::{Pending, Step};
 pub use denial::Denial;
 pub use extensions::RequestExtensions;

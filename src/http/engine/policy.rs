@@ -1,9 +1,6 @@
 //! One limit's members in the IETF's two lists.
 
-use std::sync::OnceLock;
 use std::time::Duration;
-
-use bytes::Bytes;
 
 use crate::time::saturate;
 use crate::{ConfigError, Decision, Quota};
@@ -17,9 +14,6 @@ const SECOND: u64 = 1_000_000_000;
 pub(super) struct HeaderPolicy {
     pub name: String,
     quoted: String,
-    /// A `RateLimit-Policy` that has this as a member, and the places and bounds of all members.
-    /// Most requests have one of a few such lists.
-    usual: OnceLock<(Vec<(usize, Bound)>, Bytes)>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -34,6 +28,14 @@ impl Bound {
     pub fn of(decision: &Decision) -> Option<Self> {
         decision.quota().map(Self::Rate).or_else(|| decision.max_in_flight().map(Self::InFlight))
     }
+
+    #[inline]
+    pub fn limit(self) -> u64 {
+        match self {
+            Self::Rate(quota) => quota.limit(),
+            Self::InFlight(most) => most,
+        }
+    }
 }
 
 pub(super) fn check_name(name: &str) -> Result<(), ConfigError> {
@@ -45,97 +47,78 @@ pub(super) fn check_name(name: &str) -> Result<(), ConfigError> {
 }
 
 impl HeaderPolicy {
+    /// The most that its member in a `RateLimit` takes, with a separator and two parameters.
+    pub fn longest_state(&self) -> usize {
+        2 + self.quoted.len() + 2 * (4 + LARGEST.ilog10() as usize)
+    }
+
     pub fn new(name: String) -> Self {
         let quoted = format!("\"{}\"", name.replace('\\', r"\\").replace('"', r#"\""#));
-        Self { name, quoted, usual: OnceLock::new() }
+        Self { name, quoted }
     }
 }
 
-/// One limit, as the two lists describe it.
-pub(super) struct ListMember<'a> {
-    place: usize,
-    policy: &'a HeaderPolicy,
-    bound: Bound,
-    remaining: u64,
-    span: Option<u64>,
+/// `RateLimit-Policy` for these limits.
+pub(super) fn policies<'a>(members: impl Iterator<Item = (&'a HeaderPolicy, Bound)>) -> String {
+    let write = |(HeaderPolicy { quoted, .. }, bound): (&HeaderPolicy, Bound)| match bound {
+        Bound::Rate(quota) => {
+            let (limit, window) = in_whole_seconds(quota);
+            format!("{quoted};q={};w={}", limit.min(LARGEST), window.min(LARGEST))
+        }
+        Bound::InFlight(most) => {
+            format!(r#"{quoted};q={};qu="concurrent-requests""#, most.min(LARGEST))
+        }
+    };
+    members.map(write).collect::<Vec<_>>().join(", ")
 }
 
-impl<'a> ListMember<'a> {
+/// A `RateLimit` that is being written.
+pub(super) struct States<'a> {
+    room: &'a mut [u8],
+    len: usize,
+}
+
+impl<'a> States<'a> {
     #[inline(always)]
-    pub fn new(
-        (place, policy): (usize, &'a HeaderPolicy),
-        bound: Bound,
-        decision: &Decision,
-        remaining: u64,
-    ) -> Self {
-        let span = match bound {
-            Bound::Rate(quota) => Some(span(decision, quota, remaining).min(LARGEST)),
-            Bound::InFlight(_) => None,
-        };
-        Self { place, policy, bound, remaining: remaining.min(LARGEST), span }
+    pub fn new(room: &'a mut [u8]) -> Self {
+        Self { room, len: 0 }
     }
-}
 
-/// `RateLimit-Policy` for these members.
-#[inline]
-pub(super) fn policies(members: &[ListMember<'_>]) -> Bytes {
-    let bounds = || members.iter().map(|member| (member.place, member.bound));
-    for member in members {
-        let (usual, header) =
-            member.policy.usual.get_or_init(|| (bounds().collect(), write_policies(members)));
-        if bounds().eq(usual.iter().copied()) {
-            return header.clone();
+    #[inline(always)]
+    pub fn add(&mut self, policy: &HeaderPolicy, decision: &Decision, remaining: u64) {
+        if self.len > 0 {
+            self.push(", ");
+        }
+        self.push(&policy.quoted);
+        self.push(";r=");
+        self.push(itoa::Buffer::new().format(remaining.min(LARGEST)));
+        if let Some(quota) = decision.quota() {
+            self.push(";t=");
+            self.push(itoa::Buffer::new().format(span(decision, quota, remaining).min(LARGEST)));
         }
     }
-    write_policies(members)
-}
 
-fn write_policies(members: &[ListMember<'_>]) -> Bytes {
-    let write = |ListMember { policy: HeaderPolicy { quoted, .. }, bound, .. }: &ListMember<'_>| {
-        match *bound {
-            Bound::Rate(quota) => {
-                let (limit, window) = in_whole_seconds(quota);
-                format!("{quoted};q={};w={}", limit.min(LARGEST), window.min(LARGEST))
-            }
-            Bound::InFlight(most) => {
-                format!(r#"{quoted};q={};qu="concurrent-requests""#, most.min(LARGEST))
-            }
-        }
-    };
-    members.iter().map(write).collect::<Vec<_>>().join(", ").into()
-}
-
-/// `RateLimit` for these members.
-#[inline]
-pub(super) fn states(members: &[ListMember<'_>]) -> Bytes {
-    let parameter = |value: u64| 4 + value.checked_ilog10().unwrap_or(0) as usize;
-    let length = |own: &ListMember<'_>| {
-        2 + own.policy.quoted.len() + parameter(own.remaining) + own.span.map_or(0, parameter)
-    };
-    // With no room to spare, the header's value takes this allocation over and makes no other.
-    let mut list = Vec::with_capacity(members.iter().map(length).sum::<usize>().saturating_sub(2));
-    for member in members {
-        if !list.is_empty() {
-            list.extend_from_slice(b", ");
-        }
-        list.extend_from_slice(member.policy.quoted.as_bytes());
-        list.extend_from_slice(b";r=");
-        list.extend_from_slice(itoa::Buffer::new().format(member.remaining).as_bytes());
-        if let Some(span) = member.span {
-            list.extend_from_slice(b";t=");
-            list.extend_from_slice(itoa::Buffer::new().format(span).as_bytes());
-        }
+    #[inline(always)]
+    fn push(&mut self, text: &str) {
+        self.room[self.len..][..text.len()].copy_from_slice(text.as_bytes());
+        self.len += text.len();
     }
-    list.into_boxed_slice().into()
+
+    #[inline(always)]
+    pub fn text(&self) -> &[u8] {
+        &self.room[..self.len]
+    }
 }
 
 /// The seconds over which `remaining` is a fair budget, since a client may pace itself at `r / t`.
 ///
 /// That is the time in which the quota earns as much, and at least until more comes. What is left
 /// of a fixed window lapses at its end, so it is fair to spend it by then.
-#[inline]
+#[inline(always)]
 fn span(decision: &Decision, quota: Quota, remaining: u64) -> u64 {
-    let refill = whole_seconds(decision.refill_after());
+    // A bucket's next unit comes no later than it earns one, which saves two divisions.
+    let is_sooner = remaining > 0 && decision.is_of_bucket();
+    let refill = if is_sooner { 0 } else { whole_seconds(decision.refill_after()) };
     let span = if decision.is_of_fixed_window() && refill > 0 {
         refill
     } else {

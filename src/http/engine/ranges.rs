@@ -1,9 +1,10 @@
 use std::fmt::Display;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv6Addr};
 
 use ipnet::{IpNet, Ipv4Net};
 
 use crate::ConfigError;
+use crate::key::Address;
 
 /// Address ranges, with IPv4-mapped ones as IPv4.
 #[derive(Clone, Debug, Default)]
@@ -48,7 +49,13 @@ impl Ranges {
     }
 
     #[inline]
-    pub fn contains(&self, address: IpAddr) -> bool {
-        self.0.iter().any(|range| range.contains(&address))
+    pub fn contains(&self, address: Address) -> bool {
+        match address.v4() {
+            Some(v4) => self.0.iter().any(|own| matches!(own, IpNet::V4(own) if own.contains(&v4))),
+            None => {
+                let v6 = Ipv6Addr::from_bits(address.0);
+                self.0.iter().any(|own| matches!(own, IpNet::V6(own) if own.contains(&v6)))
+            }
+        }
     }
 }

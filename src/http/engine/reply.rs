@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::{Response, StatusCode};
-use smallvec::SmallVec;
 
 use super::config::Config;
 use super::denial::{self, Denial};
@@ -14,47 +13,61 @@ use super::grpc;
 use super::head::RequestHead;
 use super::key::KeyError;
 use super::meter::LimitAsk;
-use super::policy::{self, Bound, ListMember, whole_seconds};
+use super::policy::{Bound, States, whole_seconds};
 use super::rule::LimitRole;
 use super::set::SetAnswer;
-use crate::{Cause, Decision};
+use crate::{Cause, Decision, Key};
 
 impl Config {
     /// The headers for a request that these limits have decided.
     #[inline(always)]
-    pub fn describe(&self, entries: &[LimitAsk], answer: &SetAnswer, fields: &mut Fields) {
-        if self.settings.shadow {
+    pub fn describe(&self, entries: &[LimitAsk<'_>], answer: &SetAnswer, fields: &mut Fields) {
+        if self.settings.shadow || entries.is_empty() {
             return;
         }
-        let mut members = SmallVec::<[ListMember<'_>; 4]>::new();
-        for (entry, decision) in entries.iter().zip(answer.each()) {
-            let Some(bound) = Bound::of(decision) else { continue };
-            let (limit, remaining) = (&self.limits[entry.place], decision.remaining());
-            members.push(ListMember::new((entry.place, &limit.policy), bound, decision, remaining));
-            // A limit that gives the charge back when an inner layer denies is not spent.
-            if remaining < entry.cost
-                && answer.decision.is_allowed()
-                && limit.rule.role == LimitRole::Rate
-                && !limit.rule.refunds(StatusCode::TOO_MANY_REQUESTS)
-            {
-                fields.next_in = fields.next_in.max(decision.time_until_room(entry.cost));
+        let each = &answer.each()[..entries.len()];
+        let (mut short, mut long) = ([0; 192], None);
+        let longest = entries.len() * self.longest_state;
+        let mut states = States::new(if longest <= short.len() {
+            &mut short
+        } else {
+            long.insert(vec![0; longest])
+        });
+        for (entry, decision) in entries.iter().zip(each) {
+            let remaining = decision.remaining();
+            if remaining < entry.cost && answer.decision.is_allowed() {
+                self.note_spent(entry, decision, fields);
+            }
+            if self.has_lists && Bound::of(decision).is_some() {
+                states.add(&self.limits[entry.place].policy, decision, remaining);
             }
         }
-        for format in self.settings.formats.iter().filter(|_| !members.is_empty()) {
-            match format {
-                HeaderFormat::Draft10 => {
-                    fields.lists = Some((policy::policies(&members), policy::states(&members)));
-                }
-                _ => fields.legacy = self.legacy(entries, answer, *format).map(Box::new),
-            }
+        if !states.text().is_empty() {
+            let policy = |place: usize| &self.limits[place].policy;
+            fields.set_lists(self.policy_lists.get(entries, each, policy), states.text());
+        }
+        if let Some(format) = self.legacy_format {
+            fields.rare().legacy = self.legacy(entries, answer, format);
+        }
+    }
+
+    /// For a limit that has no room for another such request.
+    #[inline(never)]
+    fn note_spent(&self, entry: &LimitAsk<'_>, decision: &Decision, fields: &mut Fields) {
+        // A limit that gives the charge back when an inner layer denies is not spent.
+        let rule = &self.limits[entry.place].rule;
+        if rule.role == LimitRole::Rate && !rule.refunds(StatusCode::TOO_MANY_REQUESTS) {
+            let next_in = &mut fields.rare().next_in;
+            *next_in = decision.time_until_room(entry.cost).max(*next_in);
         }
     }
 
     /// Describes the limit that keeps the client out longest, or else has room for the fewest
     /// such requests. Clients take it that they may go on at the reset.
+    #[inline(never)]
     fn legacy(
         &self,
-        entries: &[LimitAsk],
+        entries: &[LimitAsk<'_>],
         answer: &SetAnswer,
         format: HeaderFormat,
     ) -> Option<Legacy> {
@@ -65,10 +78,7 @@ impl Config {
             let room = Reverse(own.remaining() / entry.cost.max(1));
             (wait, matches!(bound, Bound::Rate(_)), room, own.reset_after())
         })?;
-        let limit = match bound {
-            Bound::Rate(quota) => quota.limit(),
-            Bound::InFlight(most) => most,
-        };
+        let limit = bound.limit();
         let now = match format {
             HeaderFormat::XRateLimitEpoch => self.limits[entry.place].rule.clock.now().wall(),
             _ => 0,
@@ -86,7 +96,7 @@ impl Config {
     pub fn deny(
         &self,
         head: &RequestHead<'_>,
-        entries: &[LimitAsk],
+        entries: &[LimitAsk<'_>],
         answer: &SetAnswer,
     ) -> Option<Response<Bytes>> {
         let decision = &answer.decision;
@@ -99,7 +109,7 @@ impl Config {
         let denial = Denial {
             request: head,
             limit: &self.limits[binding.place].rule.name,
-            key: &binding.key,
+            key: &Key::new(&binding.key),
             decision: *decision,
             violated: refusing.map(|(entry, _)| &*self.limits[entry.place].policy.name).collect(),
         };

@@ -8,7 +8,8 @@ use super::head::RequestHead;
 use super::key::{KeyBy, KeyError};
 use super::routes::{Matches, Pattern, Patterns};
 use super::store::Profile;
-use crate::{Clock, ConfigError, Key};
+use crate::key::KeyRef;
+use crate::{Clock, ConfigError};
 
 pub(super) type HeadFn<T> = Arc<dyn Fn(&RequestHead<'_>) -> T + Send + Sync>;
 
@@ -43,6 +44,7 @@ pub(super) struct Rule {
     pub key: Option<KeyBy>,
     pub route_costs: Patterns<u64>,
     pub cost: Option<HeadFn<u64>>,
+    pub has_plans: bool,
     pub has_named_plans: bool,
     pub refund_if: Option<Box<dyn Fn(StatusCode) -> bool + Send + Sync>>,
     pub by_handler: bool,
@@ -69,6 +71,7 @@ impl Rule {
             key: profile.is_keyed.then(KeyBy::address),
             route_costs: Patterns::default(),
             cost: None,
+            has_plans: false,
             has_named_plans: false,
             refund_if: None,
             by_handler: false,
@@ -97,6 +100,23 @@ impl Rule {
         covers_all(self) || covers_all(other) || share_a_route && share_a_method && skip_nothing
     }
 
+    /// Its key, if that is all that it reads of a request to one of its routes, and all that it
+    /// asks for is one unit now.
+    pub fn plain_key(&self) -> Option<&KeyBy> {
+        let is_plain = self.methods.is_empty()
+            && self.skips.is_empty()
+            && self.route_costs.is_empty()
+            && self.cost.is_none()
+            && self.role == LimitRole::Rate
+            && !(self.has_plans || self.by_handler || self.keeps_charge());
+        self.key.as_ref().filter(|_| is_plain)
+    }
+
+    #[inline]
+    pub fn keeps_charge(&self) -> bool {
+        self.role == LimitRole::InFlight || self.refund_if.is_some()
+    }
+
     /// Whether it covers a request to one of its routes.
     #[inline]
     pub fn covers(&self, request: &RequestHead<'_>) -> bool {
@@ -105,22 +125,28 @@ impl Rule {
     }
 
     #[inline(always)]
-    pub fn key<'a>(
+    pub fn write_key<'a>(
         &self,
         place: usize,
         request: &RequestHead<'a>,
-        matches: &Matches<'a>,
-    ) -> Result<Key, KeyError> {
-        match &self.key {
-            Some(key) => key.key(request, &|| matches.pattern(place)),
-            None => Ok(Key::new("")),
-        }
+        matches: Option<&Matches<'a>>,
+        key: &mut KeyRef<'a>,
+    ) -> Result<(), KeyError> {
+        self.key.as_ref().map_or(Ok(()), |by| by.write(request, &|| matches?.pattern(place), key))
     }
 
     #[inline]
-    pub fn cost(&self, place: usize, request: &RequestHead<'_>, matches: &Matches<'_>) -> u64 {
+    pub fn cost(
+        &self,
+        place: usize,
+        request: &RequestHead<'_>,
+        matches: Option<&Matches<'_>>,
+    ) -> u64 {
         let other = || self.cost.as_ref().map_or(1, |cost| cost(request));
-        if self.route_costs.is_empty() { other() } else { matches.cost(place, other) }
+        match matches {
+            Some(matches) if !self.route_costs.is_empty() => matches.cost(place, other),
+            _ => other(),
+        }
     }
 
     pub fn refunds(&self, status: StatusCode) -> bool {

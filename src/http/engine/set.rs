@@ -2,15 +2,11 @@
 
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
-use std::time::Duration;
-
-use smallvec::SmallVec;
 
 use super::config::Config;
-use super::head::RequestHead;
 use super::meter::LimitAsk;
 use crate::clock::TokioTimer;
-use crate::request::{self, Claim, List, Paid, Report, Terms, Verb};
+use crate::request::{self, AtOnce, ClaimList, Others, Report, Terms, Verb};
 use crate::{Charge, Decision, Owned, Request};
 
 pub(super) type BoxFuture<T> = Pin<Box<dyn Future<Output = T> + Send>>;
@@ -41,100 +37,76 @@ impl SetAnswer {
     }
 }
 
-/// A request that a leaky bucket queues keeps a ticket, and is charged as it leaves. In shadow mode
-/// nothing is held, so it is charged as it comes.
-pub(super) fn terms(shadow: bool, max_delay: Duration) -> Terms {
-    Terms::new(if shadow { Verb::Check } else { Verb::Hold }, max_delay.as_nanos().try_into().ok())
-}
-
 /// Decides `entries` and fills in `answer`, or else gives the future that waits for the answer.
-#[inline]
+#[inline(always)]
 pub(super) fn decide(
     config: &Config,
-    head: &RequestHead<'_>,
-    (entries, keeps_charges): (&[LimitAsk], bool),
+    (entries, keeps_charges): (&[LimitAsk<'_>], bool),
     answer: &mut SetAnswer,
 ) -> Option<BoxFuture<SetAnswer>> {
-    let (mut later, mut at_once) = (None, None);
-    let terms = terms(config.settings.shadow, config.settings.max_delay);
-    let mut as_set =
-        |claims: &[&dyn Claim]| later = decide_claims(terms, claims, keeps_charges, answer);
-    match entries {
-        [only] if !keeps_charges => {
-            let request = (head, config.settings.plan_name.as_ref());
-            let meter = &config.limits[only.place].meter;
-            meter.with_only_claim(only, request, (terms, &mut at_once), &mut |own| as_set(&[own]));
+    let is_decided = match entries {
+        [] => true,
+        _ if keeps_charges => false,
+        [only] => {
+            config.limits[only.place].meter.decide_alone(only, &config.terms, &mut answer.decision)
+                && !is_held(&answer.decision, config.terms)
         }
-        _ => with_claims(config, head, entries, None, &mut as_set),
-    }
-    if let Some(decision) = at_once {
-        answer.decision = decision;
-    }
-    later
+        _ => take_at_once(config, entries, answer),
+    };
+    if is_decided { None } else { decide_claims(config, (entries, keeps_charges), answer) }
 }
 
-/// As [`decide`], for claims that are at hand.
-pub(super) fn decide_claims(
-    terms: Terms,
-    claims: &[&dyn Claim],
-    keeps_charges: bool,
+/// If so, the request has not been charged.
+#[inline]
+fn is_held(decision: &Decision, terms: Terms) -> bool {
+    decision.is_queued() && terms.verb == Verb::Hold
+}
+
+/// The early return for several limits.
+#[inline(never)]
+fn take_at_once(config: &Config, entries: &[LimitAsk<'_>], answer: &mut SetAnswer) -> bool {
+    let take_before = |entry: &LimitAsk<'_>, all: &mut AtOnce<'_>, rest: Others<'_>| {
+        config.limits[entry.place].meter.take_before(entry, all, rest)
+    };
+    let mut all = AtOnce::new(config.terms, &mut [], Some(&mut answer.report));
+    let is_taken = request::take_each(entries, take_before, &mut all, &mut |_| true);
+    answer.decision = all.decision();
+    is_taken
+}
+
+/// As [`decide`], with claims that can outlive the call.
+#[inline(never)]
+fn decide_claims(
+    config: &Config,
+    (entries, keeps_charges): (&[LimitAsk<'_>], bool),
     answer: &mut SetAnswer,
 ) -> Option<BoxFuture<SetAnswer>> {
+    let claim = |entry: &LimitAsk<'_>| config.limits[entry.place].meter.claim(entry);
+    let (claims, terms) = (Owned(entries.iter().map(claim).collect()), config.terms);
     #[cfg(feature = "redis")]
-    if claims.iter().any(|claim| claim.remote().is_some()) {
+    if claims.0.iter().any(|claim| claim.remote().is_some()) {
         return Some(later(claims, terms));
     }
-    let mut paid = None;
-    if keeps_charges {
-        paid.insert(SmallVec::new()).resize_with(claims.len(), Paid::default);
-    }
-    let receipts = paid.as_deref_mut().unwrap_or_default();
-    answer.decision = request::decide(claims, terms, receipts, Some(&mut answer.report));
-    if answer.decision.is_queued() && terms.verb == Verb::Hold {
+    let mut paid = if keeps_charges { claims.unpaid() } else { Default::default() };
+    let mut all = AtOnce::new(terms, &mut paid, Some(&mut answer.report));
+    // The others have tried the early return already.
+    let at_once = keeps_charges.then(|| claims.at_once(&mut all)).flatten();
+    answer.decision = at_once.unwrap_or_else(|| {
+        request::decide_in_full(&claims.list(), terms, &mut paid, Some(&mut answer.report))
+    });
+    if is_held(&answer.decision, terms) {
         return Some(later(claims, terms));
     }
-    if answer.decision.is_allowed()
-        && let Some(paid) = paid
-    {
-        let charge = Charge { claims: Owned::of(claims), decision: answer.decision, paid };
-        answer.charges = Some(Charges::new(charge));
+    if keeps_charges && answer.decision.is_allowed() {
+        answer.charges = Some(Charges::new(Charge { claims, decision: answer.decision, paid }));
     }
     None
 }
 
-/// The claims so far, last first.
-struct Link<'a>(&'a dyn Claim, Option<&'a Link<'a>>);
-
-/// Each store lends its claim to a nested call, so that the set needs no allocation.
-fn with_claims(
-    config: &Config,
-    head: &RequestHead<'_>,
-    entries: &[LimitAsk],
-    later: Option<&Link<'_>>,
-    then: &mut dyn FnMut(&[&dyn Claim]),
-) {
-    let Some((entry, earlier)) = entries.split_last() else { return };
-    let request = (head, config.settings.plan_name.as_ref());
-    config.limits[entry.place].meter.with_claim(
-        entry,
-        request,
-        &mut |claim| match (earlier, later) {
-            ([], None) => then(&[claim]),
-            ([], Some(_)) => {
-                let (first, mut claims) = (Link(claim, later), List::new());
-                std::iter::successors(Some(&first), |link| link.1)
-                    .for_each(|link| claims.push(link.0));
-                then(&claims);
-            }
-            _ => with_claims(config, head, earlier, Some(&Link(claim, later)), then),
-        },
-    );
-}
-
 #[inline(never)]
 #[allow(clippy::match_single_binding, reason = "with Redis there are two arms")]
-fn later(claims: &[&dyn Claim], terms: Terms) -> BoxFuture<SetAnswer> {
-    let mut request = Request::new(Owned::of(claims));
+fn later(claims: Owned, terms: Terms) -> BoxFuture<SetAnswer> {
+    let mut request = Request::new(claims);
     request.timing.within = terms.within;
     Box::pin(async move {
         let mut report = Report::default();

@@ -1,9 +1,12 @@
 //! The stores that a limit can have.
 
+use crate::key::KeyRef;
 #[cfg(feature = "redis")]
 use crate::redis::{Shared, SharedInFlight, SharedRequest};
-use crate::request::{Claim, ClaimList, Planned};
-use crate::{Claims, Clock, InFlight, Key, Keyed, Limiter, Plan, Request, Unkeyed};
+#[cfg(feature = "redis")]
+use crate::request::Claim;
+use crate::request::{ClaimList, Planned};
+use crate::{Claims, Clock, InFlight, Keyed, Limiter, Plan, Request, Unkeyed};
 
 /// A store that a [`Limit`](super::Limit) can have: [`Keyed`], [`Unkeyed`], [`InFlight`] or, with
 /// the `redis` feature, `Shared` and `SharedInFlight`.
@@ -19,9 +22,9 @@ pub trait Store: Sealed + Send + Sync + 'static {
     #[doc(hidden)]
     fn profile(&self) -> Profile;
 
-    /// Lends the claim that stands for `ask` to `then`, so that a local one can stay on the stack.
+    /// Lends the claim that stands for `ask` to `to`, so that a local one can stay on the stack.
     #[doc(hidden)]
-    fn with_claim(&self, ask: StoreAsk<'_, Self::Plans>, then: impl Borrower);
+    fn with_claim<B: Borrower>(&self, ask: StoreAsk<'_, Self::Plans>, to: B) -> B::Output;
 
     #[doc(hidden)]
     #[cfg(feature = "redis")]
@@ -33,21 +36,15 @@ pub trait Store: Sealed + Send + Sync + 'static {
 pub trait Sealed {}
 
 /// What a store lends its claim to.
-pub trait Borrower: Sized {
-    fn any(self, claim: &dyn Claim);
+pub trait Borrower {
+    type Output;
 
     /// A local claim comes with its type, so that the compiler can specialise what is done with it.
-    #[inline(always)]
-    fn local(self, claim: &impl Claims) {
-        self.any(claim.list()[0]);
-    }
-}
+    fn local(self, claim: impl Claims) -> Self::Output;
 
-impl<F: FnOnce(&dyn Claim)> Borrower for F {
-    #[inline(always)]
-    fn any(self, claim: &dyn Claim) {
-        self(claim);
-    }
+    /// A shared one allocates, so it is made only if it is wanted.
+    #[cfg(feature = "redis")]
+    fn shared(self, claim: impl FnOnce() -> Box<dyn Claim>) -> Self::Output;
 }
 
 /// What the engine needs to know of a store before any request.
@@ -67,25 +64,25 @@ impl Profile {
 
 /// What one request asks of one store.
 pub struct StoreAsk<'a, P> {
-    pub(super) key: &'a Key,
+    pub(super) key: &'a KeyRef<'a>,
     pub(super) cost: u64,
-    pub(super) plan: Option<Plan<P>>,
+    pub(super) plan: Option<&'a Plan<P>>,
 }
 
-impl<P> StoreAsk<'_, P> {
+impl<P: Clone> StoreAsk<'_, P> {
     #[inline(always)]
-    fn lend<C>(self, request: Request<C>, then: impl Borrower)
+    fn lend<C, B: Borrower>(self, request: Request<C>, to: B) -> B::Output
     where
         C: Claims + Planned<Limiter = P>,
     {
         let mut request = request.cost(self.cost);
-        request.claims.set_plan(self.plan);
-        then.local(&request.claims);
+        request.claims.set_plan(self.plan.cloned());
+        to.local(request.claims)
     }
 
     #[cfg(feature = "redis")]
-    fn lend_shared<L>(&self, request: SharedRequest<L>, then: impl Borrower) {
-        then.any(&*request.cost(self.cost).0.claims.0[0]);
+    fn shared_claim<L>(&self, request: SharedRequest<L>) -> Box<dyn Claim> {
+        request.cost(self.cost).0.claims.0.remove(0)
     }
 }
 
@@ -100,9 +97,9 @@ impl<L: Limiter> Store for Keyed<L> {
     }
 
     #[inline(always)]
-    fn with_claim(&self, ask: StoreAsk<'_, L>, then: impl Borrower) {
+    fn with_claim<B: Borrower>(&self, ask: StoreAsk<'_, L>, to: B) -> B::Output {
         let request = self.request(ask.key);
-        ask.lend(request, then);
+        ask.lend(request, to)
     }
 }
 
@@ -118,8 +115,8 @@ impl<L: Limiter> Store for Unkeyed<L> {
     }
 
     #[inline(always)]
-    fn with_claim(&self, ask: StoreAsk<'_, L>, then: impl Borrower) {
-        ask.lend(self.request(), then);
+    fn with_claim<B: Borrower>(&self, ask: StoreAsk<'_, L>, to: B) -> B::Output {
+        ask.lend(self.request(), to)
     }
 }
 
@@ -134,9 +131,9 @@ impl Store for InFlight {
     }
 
     #[inline(always)]
-    fn with_claim(&self, ask: StoreAsk<'_, u64>, then: impl Borrower) {
+    fn with_claim<B: Borrower>(&self, ask: StoreAsk<'_, u64>, to: B) -> B::Output {
         let request = self.request(ask.key);
-        ask.lend(request, then);
+        ask.lend(request, to)
     }
 }
 
@@ -152,8 +149,8 @@ impl Store for InFlight<()> {
     }
 
     #[inline(always)]
-    fn with_claim(&self, ask: StoreAsk<'_, u64>, then: impl Borrower) {
-        ask.lend(self.request(), then);
+    fn with_claim<B: Borrower>(&self, ask: StoreAsk<'_, u64>, to: B) -> B::Output {
+        ask.lend(self.request(), to)
     }
 }
 
@@ -173,8 +170,8 @@ impl Store for Shared {
         Some(self)
     }
 
-    fn with_claim(&self, ask: StoreAsk<'_, crate::Limits>, then: impl Borrower) {
-        ask.lend_shared(self.request(ask.key).plan(ask.plan.as_ref()), then);
+    fn with_claim<B: Borrower>(&self, ask: StoreAsk<'_, crate::Limits>, to: B) -> B::Output {
+        to.shared(|| ask.shared_claim(self.request(ask.key).plan(ask.plan)))
     }
 }
 
@@ -195,7 +192,7 @@ impl Store for SharedInFlight {
         Some(&self.0)
     }
 
-    fn with_claim(&self, ask: StoreAsk<'_, u64>, then: impl Borrower) {
-        ask.lend_shared(self.request(ask.key).plan(ask.plan), then);
+    fn with_claim<B: Borrower>(&self, ask: StoreAsk<'_, u64>, to: B) -> B::Output {
+        to.shared(|| ask.shared_claim(self.request(ask.key).plan(ask.plan.copied())))
     }
 }

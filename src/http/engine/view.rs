@@ -44,7 +44,7 @@ pub type Lines<'a> = SmallVec<[&'a [u8]; 2]>;
 /// URI or all headers pays for converting them.
 pub trait Foreign {
     fn path(&self) -> &str;
-    fn peer(&self) -> Option<SocketAddr>;
+    fn peer(&self) -> Option<&SocketAddr>;
     fn lines(&self, name: &HeaderName) -> Lines<'_>;
     fn has_any(&self, names: &[&HeaderName]) -> bool;
     fn uri(&self) -> &Uri;
@@ -103,10 +103,10 @@ impl<'a> HeadView<'a> {
     }
 
     #[inline(always)]
-    pub(super) fn peer(&self) -> Option<SocketAddr> {
+    pub(super) fn with_peer<T>(&self, read: impl Fn(&SocketAddr) -> T) -> Option<T> {
         match self.rest {
-            Rest::Http(..) => self.extensions.peer(),
-            Rest::Foreign(head) => head.peer(),
+            Rest::Http(..) => self.extensions.with_peer(read),
+            Rest::Foreign(head) => head.peer().map(read),
         }
     }
 
@@ -160,7 +160,7 @@ impl<'a> HeadView<'a> {
         *request.uri_mut() = self.uri().clone();
         *request.headers_mut() = self.headers().clone();
         *request.extensions_mut() = Extensions::clone(&self.extensions);
-        if let Some(peer) = self.peer() {
+        if let Some(peer) = self.with_peer(|peer| *peer) {
             request.extensions_mut().insert(peer);
         }
         request

@@ -6,7 +6,7 @@ use tower_service::Service;
 
 use super::future::ResponseFuture;
 use crate::ConfigError;
-use crate::http::engine::{Engine, Limit, RateLimitBuilder, ResponseBody, Step, Store};
+use crate::http::engine::{Admission, Engine, Limit, RateLimitBuilder, ResponseBody, Stop, Store};
 
 /// Limits the requests to a tower service. Clones, and the services that it wraps, share their state.
 ///
@@ -79,33 +79,38 @@ where
 
     #[inline]
     fn call(&mut self, request: Request<B>) -> Self::Future {
-        match self.engine.decide(&request) {
+        let mut admission = Admission::default();
+        match self.engine.decide_into(&request, &mut admission) {
             // A request that is lent out to be changed gets copied, so the usual one is not.
-            Step::Admitted(admission) if admission.is_bare() => {
+            None if admission.is_bare() => {
                 ResponseFuture::calling(self.inner.call(request), admission)
             }
-            step => self.follow(step, request),
+            stop => self.follow(stop.map_or(Ok(admission), Err), request),
         }
     }
 }
 
 impl<S: Clone> RateLimitService<S> {
     #[inline(never)]
-    fn follow<B>(&mut self, step: Step, mut request: Request<B>) -> ResponseFuture<S, B>
+    fn follow<B>(
+        &mut self,
+        step: Result<Admission, Stop>,
+        mut request: Request<B>,
+    ) -> ResponseFuture<S, B>
     where
         S: Service<Request<B>>,
     {
         match step {
-            Step::Admitted(admission) => {
+            Ok(admission) => {
                 admission.expose(request.extensions_mut());
                 ResponseFuture::calling(self.inner.call(request), admission)
             }
             // Being ready may have reserved capacity, which a request that stops here must not keep.
-            Step::Denied(response) => {
+            Err(Stop::Denied(response)) => {
                 self.inner = self.inner.clone();
                 ResponseFuture::denied(response)
             }
-            Step::Pending(pending) => {
+            Err(Stop::Pending(pending)) => {
                 self.inner = self.inner.clone();
                 ResponseFuture::waiting(pending, self.inner.clone(), request)
             }
