@@ -1,10 +1,9 @@
 //! Reading forwarding headers from the right, as bytes, so that nothing a client wrote on the
 //! left can change how the proxies' entries are read.
 
-use std::net::{Ipv4Addr, Ipv6Addr};
-
 use http::HeaderName;
 
+use super::ip_text;
 use crate::key::Address;
 
 /// How a forwarding header writes its entries.
@@ -76,17 +75,20 @@ fn before_port(text: &[u8]) -> Option<Address> {
 }
 
 /// `ip`, `ip:port`, `[v6]` or `[v6]:port`.
+#[inline]
 pub(super) fn node(text: &[u8]) -> Option<Address> {
-    let text = str::from_utf8(text).ok()?;
-    // RFC 7239 lets a proxy hide the port behind a name that starts with an underscore.
-    let is_port = |port: &str| port.starts_with('_') || port.parse::<u16>().is_ok();
-    if let Some(bracketed) = text.strip_prefix('[') {
-        let (address, after) = bracketed.split_once(']')?;
-        let well_ended = after.is_empty() || after.strip_prefix(':').is_some_and(is_port);
-        return address.parse::<Ipv6Addr>().ok().filter(|_| well_ended).map(Address::from);
-    }
-    let v4 = |text: &str| text.parse::<Ipv4Addr>().ok().map(Address::from);
-    v4(text)
-        .or_else(|| text.parse::<Ipv6Addr>().ok().map(Address::from))
-        .or_else(|| v4(text.split_once(':').filter(|(_, port)| is_port(port))?.0))
+    let (address, after) = match (ip_text::v4(text), text) {
+        (Some((v4, after)), _) => (v4.into(), after),
+        (None, [b'[', rest @ ..]) => {
+            let end = rest.iter().position(|byte| *byte == b']')?;
+            (ip_text::v6(&rest[..end])?, &rest[end + 1..])
+        }
+        (None, _) => return ip_text::v6(text),
+    };
+    (after.is_empty() || after.strip_prefix(b":").is_some_and(is_port)).then_some(address)
+}
+
+/// RFC 7239 lets a proxy hide the port behind a name that starts with an underscore.
+fn is_port(text: &[u8]) -> bool {
+    str::from_utf8(text).is_ok_and(|port| port.starts_with('_') || port.parse::<u16>().is_ok())
 }

@@ -14,6 +14,7 @@ mod grpc;
 mod handle;
 mod handler;
 mod head;
+mod ip_text;
 mod key;
 mod ledger;
 mod limit;
