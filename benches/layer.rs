@@ -169,6 +169,13 @@ fn other_cases() {
         ours(by_address(1), denied),
     );
 
+    let browser = Traffic::new(CLIENTS, Caller::Browser);
+    against(
+        "a browser behind two proxies",
+        added(governor!(SmartIpKeyExtractor, BURST), browser),
+        ours(by_address(BURST).client_address(proxies()), browser),
+    );
+
     let refunding =
         Limit::new("address", store(BURST)).refund_if(|status| status.is_server_error());
     for (label, builder) in [

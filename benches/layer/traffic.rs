@@ -21,6 +21,20 @@ type Response = http::Response<Body>;
 
 pub const API_KEY: HeaderName = HeaderName::from_static("x-api-key");
 pub const ROUTES: u64 = 200;
+const BROWSER: [(&str, &str); 12] = [
+    ("accept-encoding", "gzip, deflate, br, zstd"),
+    ("accept-language", "en-GB,en;q=0.9"),
+    ("cookie", "theme=dark"),
+    ("referer", "https://example.com/"),
+    ("sec-ch-ua-mobile", "?0"),
+    ("sec-ch-ua-platform", "\"Linux\""),
+    ("sec-fetch-dest", "empty"),
+    ("sec-fetch-mode", "cors"),
+    ("sec-fetch-site", "same-origin"),
+    ("x-forwarded-port", "443"),
+    ("x-forwarded-proto", "https"),
+    ("x-request-id", "5f0c1b7e"),
+];
 const CALLS: usize = 16_384;
 /// Requests are made off the clock, so few at a time that they are still in the cache.
 const BATCH: usize = 32;
@@ -29,6 +43,8 @@ const BATCH: usize = 32;
 pub enum Caller {
     Direct,
     Proxied,
+    /// With a browser's headers, through a CDN and a load balancer.
+    Browser,
     WithKey,
 }
 
@@ -65,6 +81,11 @@ impl Traffic {
             Caller::Direct => {}
             Caller::Proxied => {
                 headers.push(("x-forwarded-for", peer.ip().to_string()));
+                peer = ([10, 0, 0, 1], 40_000).into();
+            }
+            Caller::Browser => {
+                headers.extend(BROWSER.map(|(name, value)| (name, value.to_owned())));
+                headers.push(("x-forwarded-for", format!("{}, 10.7.0.3", peer.ip())));
                 peer = ([10, 0, 0, 1], 40_000).into();
             }
             Caller::WithKey => headers.push(("x-api-key", keys::api_key(client))),

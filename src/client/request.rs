@@ -89,7 +89,7 @@ impl AnyRequest {
     fn take_from_set(&mut self, units: u64) -> bool {
         self.ask_each(units, None);
         let take = || {
-            let mut all = AtOnce::new(Terms::new(Verb::Wait, None), &mut [], None);
+            let mut all = AtOnce::new(Terms::new(Verb::Wait, None), &mut []);
             self.0.claims.take_with(&mut all, |_| true)
         };
         // A store that is due for a sweep cannot do that while another is locked.

@@ -103,7 +103,7 @@ impl<S: Borrow<Arc<RateStore<L, K>>>, L: Limiter, K: StoreKey, P: Probe<K>> OnKe
         let decision = limiter.check(state, now, cost);
         let is_final = all.terms.denial_is_final() && !has_ban && ask.least.is_none();
         (decision.is_allowed() || is_final).then_some(())?;
-        all.keep(0, (limiter, state, now), (cost, resets), &decision);
+        all.keep(0, (limiter, state, now), (cost, resets));
         drop(shard);
         store.settings.meter.decided(&decision);
         Some(decision)
@@ -130,7 +130,7 @@ impl<S: Borrow<Arc<RateStore<L, K>>>, L: Limiter, K: StoreKey, P: Probe<K>> OnKe
             return false;
         }
         let decision = limiter.check(state, now, cost);
-        all.keep(place, (limiter, state, now), (cost, resets), &decision);
+        all.keep(place, (limiter, state, now), (cost, resets));
         drop(shard);
         store.settings.meter.decided(&decision);
         all.combine(place, &decision, cost);
@@ -206,7 +206,7 @@ where
     }
 
     fn take_units(&self, units: u64) -> bool {
-        self.alone(units, &mut AtOnce::new(Terms::new(Verb::Wait, None), &mut [], None)).is_some()
+        self.alone(units, &mut AtOnce::new(Terms::new(Verb::Wait, None), &mut [])).is_some()
     }
 
     #[cfg(feature = "upstream")]

@@ -100,7 +100,7 @@ impl<S: Borrow<Arc<Permits<FlatKey>>>, K: StoreKey> OnPermits<S, K> {
                 let decision = key.commit(cost, all.terms, &mut Paid::default());
                 self.held.store(cost, Relaxed);
                 settings.meter.decided(&decision);
-                all.keep_permit(place, cost, &decision);
+                all.keep_permit(place, cost);
                 all.combine(place, &decision, cost);
                 Ok(decision)
             },
@@ -216,7 +216,7 @@ impl<K: StoreKey> ClaimList for PermitClaim<'_, K> {
             Ok(taken) => Some(taken),
             Err(Some(denial)) if all.terms.denial_is_final() && self.0.ask.least.is_none() => {
                 self.0.count(&denial);
-                all.keep_permit(0, 0, &denial);
+                all.keep_permit(0, 0);
                 Some(denial)
             }
             Err(_) => None,

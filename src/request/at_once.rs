@@ -1,6 +1,6 @@
 //! The early return of every verb: each limit knows its key, and has room for it.
 
-use super::terms::{Ask, Paid, Report, Terms};
+use super::terms::{Ask, Paid, Terms};
 use crate::decision::Combined;
 use crate::{Clock, Decision, Limiter, Time};
 
@@ -9,7 +9,8 @@ pub struct AtOnce<'a> {
     pub(crate) terms: Terms,
     /// Empty if the caller will not settle.
     paid: &'a mut [Paid],
-    report: Option<&'a mut Report>,
+    /// Empty unless the caller wants each limit's own decision, in place of the one for all.
+    each: &'a mut [Decision],
     next_place: usize,
     /// Zero until it is read.
     system_time: u64,
@@ -19,16 +20,23 @@ pub struct AtOnce<'a> {
 
 impl<'a> AtOnce<'a> {
     #[inline(always)]
-    pub(crate) fn new(terms: Terms, paid: &'a mut [Paid], report: Option<&'a mut Report>) -> Self {
+    pub(crate) fn new(terms: Terms, paid: &'a mut [Paid]) -> Self {
         Self {
             terms,
             paid,
-            report,
+            each: &mut [],
             next_place: 0,
             system_time: 0,
             partial: None,
             combined: Combined::NONE,
         }
+    }
+
+    /// `each` has room for every limit's decision.
+    #[cfg(feature = "http")]
+    #[inline(always)]
+    pub(crate) fn reporting(self, each: &'a mut [Decision]) -> Self {
+        Self { each, ..self }
     }
 
     /// The place in the request of the limit that calls.
@@ -63,34 +71,30 @@ impl<'a> AtOnce<'a> {
         place: usize,
         key: (&L, &L::State, Time),
         (cost, resets): (u64, u64),
-        decision: &Decision,
     ) {
         if let Some(paid) = self.paid.get_mut(place) {
             paid.record(key, cost, resets);
-        }
-        if let Some(report) = &mut self.report {
-            report.set(place, *decision);
         }
     }
 
     /// As [`keep`](Self::keep), for a permit.
     #[inline(always)]
-    pub(crate) fn keep_permit(&mut self, place: usize, cost: u64, decision: &Decision) {
+    pub(crate) fn keep_permit(&mut self, place: usize, cost: u64) {
         if let Some(paid) = self.paid.get_mut(place) {
             paid.cost = cost;
-        }
-        if let Some(report) = &mut self.report {
-            report.set(place, *decision);
         }
     }
 
     #[inline(always)]
     pub(crate) fn combine(&mut self, place: usize, decision: &Decision, cost: u64) {
-        self.combined.add(place, decision, cost);
+        match self.each.get_mut(place) {
+            Some(own) => *own = *decision,
+            None => self.combined.add(place, decision, cost),
+        }
     }
 
     #[inline(always)]
-    pub(crate) fn decision(&self) -> Decision {
+    pub(super) fn decision(&self) -> Decision {
         self.combined.decision()
     }
 }

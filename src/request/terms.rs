@@ -126,11 +126,11 @@ pub struct Report {
 }
 
 impl Report {
+    /// Starts again, with `decision` for each of `count` limits.
     #[inline(always)]
-    pub(crate) fn set(&mut self, place: usize, decision: Decision) {
-        while self.each.len() <= place {
-            self.each.push(decision);
-        }
-        self.each[place] = decision;
+    pub(crate) fn fill(&mut self, count: usize, decision: Decision) -> &mut [Decision] {
+        self.each.clear();
+        (0..count).for_each(|_| self.each.push(decision));
+        &mut self.each
     }
 }

@@ -31,7 +31,7 @@ pub(crate) fn decide_in_full(
         && let Some(decision) =
             only.take_under_plans(terms, paid.first_mut().unwrap_or(&mut Paid::default()))
     {
-        report.into_iter().for_each(|report| report.set(0, decision));
+        report.into_iter().for_each(|report| _ = report.fill(1, decision));
         return decision;
     }
     Attempt { claims, terms, waiter: None, paid, lines: &mut [], report }.run().decision()
@@ -51,7 +51,7 @@ impl<C: Claims> Request<C> {
     #[inline(always)]
     pub fn check(self) -> Decision {
         let terms = Terms::new(Verb::Check, self.timing.within);
-        match self.claims.at_once(&mut AtOnce::new(terms, &mut [], None)) {
+        match self.claims.at_once(&mut AtOnce::new(terms, &mut [])) {
             Some(decision) => decision,
             None => self.check_in_full(terms),
         }
@@ -98,7 +98,7 @@ impl<C: Claims> Request<C> {
     #[inline(always)]
     fn at_once(&self, verb: Verb, paid: &mut C::Paid) -> Option<Decision> {
         let terms = Terms::new(verb, self.timing.within);
-        self.claims.at_once(&mut AtOnce::new(terms, paid.as_mut(), None))
+        self.claims.at_once(&mut AtOnce::new(terms, paid.as_mut()))
     }
 
     /// Waits until the request may go ahead, a leaky bucket's delay included, and charges it.

@@ -54,15 +54,13 @@ impl Foreign for ActixHead<'_> {
         self.request.head().peer_addr.as_ref()
     }
 
-    fn lines(&self, name: &HeaderName) -> Lines<'_> {
+    fn add_lines<'a>(&'a self, name: &HeaderName, lines: &mut Lines<'a>) {
         // A look-up would have to make a name of the other type, which allocates.
-        let mut lines = Lines::new();
         for (own, line) in self.request.headers() {
             if own.as_str() == name.as_str() {
                 lines.push(line.as_bytes());
             }
         }
-        lines
     }
 
     fn has_any(&self, names: &[&HeaderName]) -> bool {

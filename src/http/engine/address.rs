@@ -152,7 +152,7 @@ impl ClientAddress {
     }
 
     fn forwarded_client(&self, head: &HeadView<'_>) -> Result<Address, NoPeerAddress> {
-        let client = self.named_client(self.entries(&head.lines(&self.header)));
+        let client = head.with_lines(&self.header, |lines| self.named_client(lines));
         client.map_or_else(|| self.trusted_peer(head), Ok)
     }
 
@@ -172,7 +172,7 @@ impl ClientAddress {
         let peer = Address::from(peer);
         IpAddr::from(match &self.trust {
             Trust::Ranges(proxies) if !proxies.contains(peer) => peer,
-            _ => self.named_client(self.syntax.entries(forwarded)).unwrap_or(peer),
+            _ => self.named_client(&[forwarded]).unwrap_or(peer),
         })
     }
 
@@ -187,22 +187,22 @@ impl ClientAddress {
         is_private(address.into())
     }
 
-    /// Whom the entries from a trusted peer name. One that is no address is never skipped.
-    #[inline]
-    fn named_client(&self, entries: impl Iterator<Item = Option<Address>>) -> Option<Address> {
-        let mut addresses = entries.map_while(|entry| entry);
-        let proxies = match &self.trust {
-            Trust::Hops(hops) => return addresses.nth(hops - 1),
-            Trust::Ranges(proxies) => proxies,
-        };
-        let mut last = None;
-        addresses.find(|address| !proxies.contains(*last.insert(*address))).or(last)
-    }
-
-    /// The entries of all lines of the header, last first.
-    #[inline]
-    fn entries(&self, lines: &[&[u8]]) -> impl Iterator<Item = Option<Address>> {
-        lines.iter().rev().flat_map(|line| self.syntax.entries(line))
+    /// Whom the lines from a trusted peer name. An entry that is no address is never skipped.
+    #[inline(always)]
+    fn named_client(&self, lines: &[&[u8]]) -> Option<Address> {
+        let (mut last, mut passed) = (None, 0);
+        for line in lines.iter().rev() {
+            for entry in self.syntax.entries(line) {
+                let Some(address) = entry else { return last };
+                passed += 1;
+                match &self.trust {
+                    Trust::Hops(hops) if passed < *hops => {}
+                    Trust::Ranges(proxies) if proxies.contains(address) => last = entry,
+                    _ => return entry,
+                }
+            }
+        }
+        last
     }
 
     /// For a trusted proxy that names no client.
@@ -225,14 +225,14 @@ impl ClientAddress {
     /// Whether `resolved` is only a proxy, standing in for a client that it did not name or was not
     /// trusted to.
     pub(super) fn stands_in(&self, resolved: Address, head: &HeadView<'_>) -> bool {
-        let lines = head.lines(&self.header);
-        let is_named = self.named_client(self.entries(&lines)).is_some();
+        let (is_named, has_unreadable) = head.with_lines(&self.header, |lines| {
+            let mut entries = lines.iter().flat_map(|line| self.syntax.entries(line));
+            (self.named_client(lines).is_some(), entries.any(|entry| entry.is_none()))
+        });
         let is_unnamed = match &self.trust {
             Trust::Hops(_) => !is_named,
             // A header of trusted addresses alone comes from a client inside the ranges.
-            Trust::Ranges(proxies) if proxies.contains(resolved) => {
-                !is_named || self.entries(&lines).any(|entry| entry.is_none())
-            }
+            Trust::Ranges(proxies) if proxies.contains(resolved) => !is_named || has_unreadable,
             Trust::Ranges(_) => peer(head) == Ok(resolved),
         };
         is_unnamed && self.is_forwarded(head)

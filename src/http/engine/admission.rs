@@ -101,6 +101,13 @@ impl Admission {
         })
     }
 
+    /// All that finishing takes, for one that [is bare](Self::is_bare).
+    #[cfg(feature = "hyper")]
+    #[inline(always)]
+    pub(in crate::http) fn write_headers(&mut self, headers: &mut HeaderMap) {
+        self.fields.write(headers);
+    }
+
     /// Whether there is nothing to expose, refund or hold, so that the headers are all there is.
     #[cfg(feature = "hyper")]
     #[inline]

@@ -151,14 +151,19 @@ fn write_header_key<'a>(
     key: &mut KeyRef<'a>,
 ) -> Result<bool, KeyError> {
     let has_scheme = name == AUTHORIZATION || name == PROXY_AUTHORIZATION;
-    let lines = request.view.lines(name);
-    let Some((first, others)) = lines.split_first() else { return Ok(false) };
-    // The service might honour one value while the limit counts another.
-    let owned = |line| line_key(line, has_scheme).map(KeyRef::into_key);
-    if others.iter().any(|other| owned(other) != owned(first)) {
-        return Err(KeyError::Ambiguous(name.clone()));
-    }
-    Ok(line_key(first, has_scheme).map(|own| *key = own).is_some())
+    request.view.with_lines(
+        name,
+        #[inline(always)]
+        |lines| {
+            let Some((first, others)) = lines.split_first() else { return Ok(false) };
+            // The service might honour one value while the limit counts another.
+            let owned = |line| line_key(line, has_scheme).map(KeyRef::into_key);
+            if others.iter().any(|other| owned(other) != owned(first)) {
+                return Err(KeyError::Ambiguous(name.clone()));
+            }
+            Ok(line_key(first, has_scheme).map(|own| *key = own).is_some())
+        },
+    )
 }
 
 #[inline(always)]

@@ -89,7 +89,7 @@ impl Borrower for Alone<'_> {
     #[inline(always)]
     fn local(self, claim: impl Claims) -> bool {
         let Self(terms, decision) = self;
-        match claim.at_once(&mut AtOnce::new(*terms, &mut [], None)) {
+        match claim.at_once(&mut AtOnce::new(*terms, &mut [])) {
             Some(at_once) => *decision = at_once,
             None => *decision = alone_in_full(claim, terms),
         }

@@ -6,6 +6,7 @@ use std::task::{Context, Poll, ready};
 use super::config::Config;
 use super::meter::LimitAsk;
 use crate::clock::TokioTimer;
+use crate::decision::Combined;
 use crate::request::{self, AtOnce, ClaimList, Others, Report, Terms, Verb};
 use crate::{Charge, Decision, Owned, Request};
 
@@ -25,6 +26,11 @@ impl SetAnswer {
     #[inline(always)]
     pub fn unlimited() -> Self {
         Self { decision: Decision::unlimited(), report: Report::default(), charges: None }
+    }
+
+    fn combine(&mut self, entries: &[LimitAsk<'_>]) {
+        let each = self.report.each.iter().zip(entries);
+        self.decision = Combined::of(each.map(|(own, entry)| (*own, entry.cost)));
     }
 
     /// Each limit's own decision, for as many as there were.
@@ -68,9 +74,13 @@ fn take_at_once(config: &Config, entries: &[LimitAsk<'_>], answer: &mut SetAnswe
     let take_before = |entry: &LimitAsk<'_>, all: &mut AtOnce<'_>, rest: Others<'_>| {
         config.limits[entry.place].meter.take_before(entry, all, rest)
     };
-    let mut all = AtOnce::new(config.terms, &mut [], Some(&mut answer.report));
+    let each = answer.report.fill(entries.len(), Decision::unlimited());
+    let mut all = AtOnce::new(config.terms, &mut []).reporting(each);
     let is_taken = request::take_each(entries, take_before, &mut all, &mut |_| true);
-    answer.decision = all.decision();
+    // The headers describe each limit, so only a handler asks which of them binds.
+    if is_taken && config.settings.exposes_decision {
+        answer.combine(entries);
+    }
     is_taken
 }
 
@@ -88,12 +98,16 @@ fn decide_claims(
         return Some(later(claims, terms));
     }
     let mut paid = if keeps_charges { claims.unpaid() } else { Default::default() };
-    let mut all = AtOnce::new(terms, &mut paid, Some(&mut answer.report));
+    let each = answer.report.fill(entries.len(), Decision::unlimited());
     // The others have tried the early return already.
-    let at_once = keeps_charges.then(|| claims.at_once(&mut all)).flatten();
-    answer.decision = at_once.unwrap_or_else(|| {
-        request::decide_in_full(&claims.list(), terms, &mut paid, Some(&mut answer.report))
-    });
+    if keeps_charges
+        && claims.take_with(&mut AtOnce::new(terms, &mut paid).reporting(each), |_| true)
+    {
+        answer.combine(entries);
+    } else {
+        answer.decision =
+            request::decide_in_full(&claims.list(), terms, &mut paid, Some(&mut answer.report));
+    }
     if is_held(&answer.decision, terms) {
         return Some(later(claims, terms));
     }

@@ -45,7 +45,7 @@ pub type Lines<'a> = SmallVec<[&'a [u8]; 2]>;
 pub trait Foreign {
     fn path(&self) -> &str;
     fn peer(&self) -> Option<&SocketAddr>;
-    fn lines(&self, name: &HeaderName) -> Lines<'_>;
+    fn add_lines<'a>(&'a self, name: &HeaderName, lines: &mut Lines<'a>);
     fn has_any(&self, names: &[&HeaderName]) -> bool;
     fn uri(&self) -> &Uri;
     fn headers(&self) -> &HeaderMap;
@@ -111,17 +111,20 @@ impl<'a> HeadView<'a> {
     }
 
     #[inline(always)]
-    pub(super) fn lines(&self, name: &HeaderName) -> Lines<'a> {
+    pub(super) fn with_lines<T>(
+        &self,
+        name: &HeaderName,
+        read: impl FnOnce(&[&'a [u8]]) -> T,
+    ) -> T {
+        let mut lines = Lines::new();
         match self.rest {
-            Rest::Http(_, headers) => {
-                let mut lines = Lines::new();
-                for line in headers.get_all(name).iter().map(HeaderValue::as_bytes) {
-                    lines.push(line);
-                }
-                lines
-            }
-            Rest::Foreign(head) => head.lines(name),
+            Rest::Http(_, headers) => headers
+                .get_all(name)
+                .iter()
+                .for_each(|line| lines.push(HeaderValue::as_bytes(line))),
+            Rest::Foreign(head) => head.add_lines(name, &mut lines),
         }
+        read(&lines)
     }
 
     #[inline]

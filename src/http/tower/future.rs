@@ -71,7 +71,7 @@ where
         let (mut parts, body) = ready!(future.poll(cx))?.into_parts();
         // Lending out the headers alone keeps the rest of the response from being copied.
         let mut headers = parts.headers;
-        this.admission.finish(parts.status, &mut headers);
+        this.admission.write_headers(&mut headers);
         parts.headers = headers;
         Poll::Ready(Ok(Response::from_parts(parts, ResponseBody::new(body, Admission::default()))))
     }
