@@ -135,19 +135,30 @@ fn with_a_limit_a_route(rules: &str) -> String {
 }
 
 fn other_forms() {
-    let columns = ["Case", "Builder, ns", "Rules", "200 route costs", "200 limits", "actix-web"];
+    let columns = [
+        "Case",
+        "Builder, ns",
+        "Rules",
+        "200 route costs",
+        "The same, routed by axum",
+        "200 limits",
+        "actix-web",
+    ];
     table("Time added, as a multiple of the builder's under tower", &columns);
     for (label, caller, builder, rules) in jobs() {
         let traffic = Traffic::new(CLIENTS, caller);
-        let ruled =
-            |text: &str| ours(Engine::builder().rules(toml::from_str(text).unwrap()), traffic);
+        let routed = Traffic { is_routed: true, ..traffic };
+        let ruled = |text: &str, traffic| {
+            ours(Engine::builder().rules(toml::from_str(text).unwrap()), traffic)
+        };
         let [builder, forms @ ..] = paired(
             ROUNDS,
             [
                 &mut ours(builder(), traffic),
-                &mut ruled(&rules),
-                &mut ruled(&with_route_costs(&rules)),
-                &mut ruled(&with_a_limit_a_route(&rules)),
+                &mut ruled(&rules, traffic),
+                &mut ruled(&with_route_costs(&rules), traffic),
+                &mut ruled(&with_route_costs(&rules), routed),
+                &mut ruled(&with_a_limit_a_route(&rules), traffic),
                 &mut actix::added(builder().build_engine().unwrap(), traffic),
             ],
         );

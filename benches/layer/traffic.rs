@@ -9,10 +9,13 @@ use std::task::{Context, Poll, Waker};
 use std::time::Instant;
 
 use axum::body::Body;
-use axum::extract::ConnectInfo;
+use axum::extract::{ConnectInfo, MatchedPath};
+use axum::routing::any;
+use axum::{Extension, Router};
+use futures_util::FutureExt;
 use http::header::CONTENT_TYPE;
 use http::{HeaderName, HeaderValue, StatusCode};
-use tower::{Layer, Service, service_fn};
+use tower::{Layer, Service, ServiceExt, service_fn};
 
 use crate::support::keys;
 
@@ -53,11 +56,14 @@ pub struct Traffic {
     pub clients: u64,
     pub caller: Caller,
     pub expected: StatusCode,
+    /// Whether requests have been through axum's router, as they have for `Router::layer`.
+    pub is_routed: bool,
 }
 
 /// A request, for any framework to build.
 pub struct Call {
     pub peer: SocketAddr,
+    pub route: u64,
     pub path: String,
     pub headers: Vec<(&'static str, String)>,
 }
@@ -69,7 +75,7 @@ pub fn pattern(route: u64) -> String {
 
 impl Traffic {
     pub fn new(clients: u64, caller: Caller) -> Self {
-        Self { clients, caller, expected: StatusCode::OK }
+        Self { clients, caller, expected: StatusCode::OK, is_routed: false }
     }
 
     /// Each client keeps to one route, so that the number of keys is the same in every set-up.
@@ -90,7 +96,8 @@ impl Traffic {
             }
             Caller::WithKey => headers.push(("x-api-key", keys::api_key(client))),
         }
-        Call { peer, path: pattern(client % ROUTES).replace("{id}", &client.to_string()), headers }
+        let route = client % ROUTES;
+        Call { peer, route, path: pattern(route).replace("{id}", &client.to_string()), headers }
     }
 
     /// A side for `paired`: the nanoseconds that `limited` takes beyond `bare`. They take turns, a
@@ -152,13 +159,29 @@ fn serving<B>(
 
 type Trivial = tower::util::ServiceFn<fn(Request) -> Ready<Result<Response, Infallible>>>;
 
+/// Only axum's router can make these.
+fn matched_paths() -> Vec<MatchedPath> {
+    let echo = any(async |matched: MatchedPath| (Extension(matched), ()));
+    let matched = |route| {
+        let request = http::Request::get(pattern(route).replace("{id}", "1")).body(Body::empty());
+        let router = Router::new().route(&pattern(route), echo.clone());
+        let Ok(mut response) = router.oneshot(request.unwrap()).now_or_never().unwrap();
+        response.extensions_mut().remove().unwrap()
+    };
+    (0..ROUTES).map(matched).collect()
+}
+
 /// What `layer` adds to a service that answers at once.
 pub fn added<L, B>(layer: L, traffic: Traffic) -> impl FnMut() -> f64
 where
     L: Layer<Trivial, Service: Service<Request, Response = http::Response<B>, Error = Infallible>>,
 {
-    let build = |call: &Call| {
-        let request = http::Request::get(&call.path).extension(ConnectInfo(call.peer));
+    let routes = traffic.is_routed.then(matched_paths);
+    let build = move |call: &Call| {
+        let mut request = http::Request::get(&call.path).extension(ConnectInfo(call.peer));
+        if let Some(routes) = &routes {
+            request = request.extension(routes[call.route as usize].clone());
+        }
         let request =
             call.headers.iter().fold(request, |own, (name, value)| own.header(*name, value));
         request.body(()).unwrap()

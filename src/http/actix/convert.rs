@@ -100,7 +100,7 @@ impl ResponseHeaders for header::HeaderMap {
     fn append_lists(&mut self, policies: PolicyList, states: Box<[u8]>) {
         let states = header::HeaderValue::try_from(states.into_vec());
         let policies = match policies {
-            PolicyList::Interned(list) => header::HeaderValue::from_static(list.text),
+            PolicyList::Interned(list) => list.foreign(header::HeaderValue::from_static),
             PolicyList::Own(list) => list.into_string().try_into().expect(PRINTABLE),
         };
         self.append(const { header::HeaderName::from_static(POLICIES) }, policies);

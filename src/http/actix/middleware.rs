@@ -11,7 +11,7 @@ use pin_project_lite::pin_project;
 
 use super::body::LimitedBody;
 use super::convert::{ActixHead, response_of, status_of};
-use crate::http::engine::{Admission, Engine, Finishing, Pending, Step};
+use crate::http::engine::{Admission, Engine, Finishing, Pending, Stop};
 
 /// Limits the requests to an actix-web app, scope or resource.
 ///
@@ -66,15 +66,16 @@ where
 
     #[inline]
     fn call(&self, request: ServiceRequest) -> Self::Future {
-        let step = self.engine.decide(&ActixHead::new(&request));
+        let mut admission = Admission::default();
+        let stop = self.engine.decide_into(&ActixHead::new(&request), &mut admission);
         RateLimitFuture {
-            state: match step {
-                Step::Admitted(admission) => {
+            state: match stop {
+                None => {
                     expose(&admission, &request);
                     State::Calling { future: self.inner.call(request), admission }
                 }
-                Step::Denied(response) => slow(ready(Ok(deny(request, &response)))),
-                Step::Pending(pending) => slow(wait(pending, self.inner.clone(), request)),
+                Some(Stop::Denied(response)) => slow(ready(Ok(deny(request, &response)))),
+                Some(Stop::Pending(pending)) => slow(wait(pending, self.inner.clone(), request)),
             },
         }
     }

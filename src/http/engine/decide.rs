@@ -94,8 +94,10 @@ impl<'a> Arrival<'a, '_> {
             matches.limits().for_each(|place| routed.push(place));
             if !routed.is_empty() {
                 places.iter().for_each(|place| routed.push(*place));
-                routed.sort_unstable();
-                routed.dedup();
+                if routed.len() > 1 {
+                    routed.sort_unstable();
+                    routed.dedup();
+                }
                 places = &routed;
             }
         }

@@ -1,5 +1,6 @@
 //! `RateLimit-Policy` headers that are ready to send. Most requests have one of a few.
 
+use std::any::Any;
 use std::collections::BTreeMap;
 use std::sync::OnceLock;
 
@@ -27,8 +28,22 @@ pub(in crate::http) enum PolicyList {
 }
 
 pub(in crate::http) struct Interned {
-    pub text: &'static str,
+    text: &'static str,
     pub value: HeaderValue,
+    foreign: OnceLock<Box<dyn Any + Send + Sync>>,
+}
+
+impl Interned {
+    /// The value as another framework's type, which is made once.
+    #[cfg_attr(
+        not(feature = "actix"),
+        expect(dead_code, reason = "only actix-web has other types")
+    )]
+    #[inline]
+    pub fn foreign<T: Any + Clone + Send + Sync>(&self, make: fn(&'static str) -> T) -> T {
+        let kept = self.foreign.get_or_init(|| Box::new(make(self.text)));
+        kept.downcast_ref().cloned().unwrap_or_else(|| make(self.text))
+    }
 }
 
 impl PolicyList {
@@ -42,7 +57,11 @@ impl PolicyList {
             return Self::Own(text.into());
         }
         let text = &*Box::leak(text.into_boxed_str());
-        let list = &*Box::leak(Box::new(Interned { text, value: HeaderValue::from_static(text) }));
+        let list = &*Box::leak(Box::new(Interned {
+            text,
+            value: HeaderValue::from_static(text),
+            foreign: OnceLock::new(),
+        }));
         interned.insert(text, list);
         Self::Interned(list)
     }

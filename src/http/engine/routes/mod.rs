@@ -10,6 +10,7 @@ use smallvec::SmallVec;
 
 use pattern::Segment;
 pub(super) use pattern::{Pattern, Patterns};
+use spelling::Segments;
 
 /// So many segments are quicker to compare than one is to hash.
 const FEW: usize = 4;
@@ -87,12 +88,25 @@ impl RouteTable {
         self.ends.is_empty() && self.literals.is_empty() && self.wildcards.is_empty()
     }
 
+    #[inline]
     pub fn find<'a>(
         &'a self,
         RouteTarget { path, route, nest }: RouteTarget<'_>,
         matches: &mut Matches<'a>,
     ) {
-        let Some(nest) = nest else { return self.find_under(path, route, None, matches) };
+        match nest {
+            None => self.find_under(path, route, None, matches),
+            Some(nest) => self.find_nested(path, route, nest, matches),
+        }
+    }
+
+    fn find_nested<'a>(
+        &'a self,
+        path: &str,
+        route: Option<&str>,
+        nest: &str,
+        matches: &mut Matches<'a>,
+    ) {
         let stem = nest.trim_end_matches('/');
         // A nested service's root has several spellings, and axum reports a route for each.
         let (whole, route) = match path {
@@ -115,8 +129,14 @@ impl RouteTable {
         matches: &mut Matches<'a>,
     ) {
         // A catch-all leaves the routing to its service, as tonic's does for a service's methods.
-        let chosen = route.filter(|route| !route.contains("{*"));
-        let is_plain = chosen.is_some() || spelling::is_plain(path);
+        let chosen = route.filter(|route| !has_catch_all(route));
+        let decoded;
+        let mut segments = Segments::new();
+        let mut is_plain = spelling::split_plain(path, &mut segments);
+        if let Some(route) = chosen.filter(|route| !is_plain || !spells(route, &segments)) {
+            decoded = routed_segments(route, path);
+            (is_plain, segments) = (true, decoded.iter().map(|segment| &**segment).collect());
+        }
         let Matches { found, readings: tried, is_skipped } = matches;
         let mut note = |end: &'a (Pattern, Purpose), readings: u32| match end {
             (pattern, _) if chosen.is_some_and(|route| pattern.is_passed_over_for(route)) => {}
@@ -129,46 +149,38 @@ impl RouteTable {
         };
         let ends_in_slash = path.ends_with('/');
         *tried |= if is_plain { 1 } else { spelling::ALL_READINGS };
-        match chosen {
-            Some(route) => {
-                let segments = routed_segments(route, path);
-                let segments = segments.iter().map(|segment| &**segment);
-                self.walk(segments, ends_in_slash, &mut |end| note(end, u32::MAX));
-            }
-            None if is_plain => {
-                let segments = spelling::segments(path).map(str::as_bytes);
-                self.walk(segments, ends_in_slash, &mut |end| note(end, u32::MAX));
-            }
-            None => spelling::readings(path, |readings, segments| {
-                let segments = segments.iter().copied();
+        if is_plain {
+            self.walk(&segments, ends_in_slash, &mut |end| note(end, u32::MAX));
+        } else {
+            spelling::readings(path, |readings, segments| {
                 self.walk(segments, ends_in_slash, &mut |end| note(end, readings));
-            }),
+            });
         }
         // Middleware may have rewritten the path since a catch-all matched it.
         let is_rewritten = |route: &&str| !path.starts_with(route.split('{').next().unwrap_or(""));
         if let Some(route) = route.filter(|_| chosen.is_none()).filter(is_rewritten) {
-            let segments = spelling::segments(route).map(str::as_bytes);
-            self.walk(segments, false, &mut |end| note(end, u32::MAX));
+            let segments: Segments<'_> = spelling::segments(route).map(str::as_bytes).collect();
+            self.walk(&segments, false, &mut |end| note(end, u32::MAX));
         }
     }
 
     /// The depth of recursion is that of the patterns, whatever the path's.
-    fn walk<'a, 's>(
+    fn walk<'a>(
         &'a self,
-        mut segments: impl Iterator<Item = &'s [u8]> + Clone,
+        mut segments: &[&[u8]],
         ends_in_slash: bool,
         note: &mut impl FnMut(&'a (Pattern, Purpose)),
     ) {
         let mut node = self;
-        while let Some(segment) = segments.next() {
+        while let Some(&segment) = segments.split_off_first() {
             for (wildcard, child) in &node.wildcards {
-                if !wildcard.fits(segment, || ends_in_slash || segments.clone().next().is_some()) {
+                if !wildcard.fits(segment, || ends_in_slash || !segments.is_empty()) {
                     continue;
                 }
                 if wildcard.is_catch_all() {
                     child.ends.iter().for_each(&mut *note);
                 } else {
-                    child.walk(segments.clone(), ends_in_slash, note);
+                    child.walk(segments, ends_in_slash, note);
                 }
             }
             let found = match node.literals.len() {
@@ -180,6 +192,27 @@ impl RouteTable {
         }
         node.ends.iter().for_each(note);
     }
+}
+
+#[inline]
+fn has_catch_all(route: &str) -> bool {
+    // It can only be last, and the search for one character is quicker than that for two.
+    route.ends_with('}') && route.contains('*') && route.contains("{*")
+}
+
+/// Whether [`routed_segments`] would give the segments of a plain path, as it does unless the path
+/// was rewritten. False may be wrong, and only costs time.
+#[inline]
+fn spells(route: &str, segments: &[&[u8]]) -> bool {
+    let rest = segments.iter().try_fold(route.as_bytes(), |rest, segment| {
+        match rest.strip_prefix(b"/")? {
+            [b'{', rest @ ..] => {
+                Some(&rest[rest.iter().position(|byte| *byte == b'/').unwrap_or(rest.len())..])
+            }
+            rest => rest.strip_prefix(*segment),
+        }
+    });
+    matches!(rest, Some([] | [b'/']))
 }
 
 /// The route's segments with the path's values for its parameters, so that `/export/pdf` can

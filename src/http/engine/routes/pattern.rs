@@ -2,6 +2,7 @@
 
 use percent_encoding::percent_decode_str;
 
+use super::spelling;
 use crate::ConfigError;
 
 /// A pattern such as `/users/{id}` or `/files/{*path}`.
@@ -134,7 +135,11 @@ impl Pattern {
     /// Whether this has a parameter where `route` has a literal, as `/users/{id}` has for
     /// `/users/me`. A router that chose such a route has passed this pattern over.
     pub fn is_passed_over_for(&self, route: &str) -> bool {
-        let mut pairs = self.segments.iter().zip(route.split('/').filter(|part| !part.is_empty()));
+        if self.text == route {
+            return false;
+        }
+        let mut pairs =
+            self.segments.iter().zip(spelling::segments(route).filter(|part| !part.is_empty()));
         pairs.any(|(own, routed)| matches!(own, Segment::Parameter { .. }) && !routed.contains('{'))
     }
 

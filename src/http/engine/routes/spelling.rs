@@ -6,16 +6,30 @@ use std::borrow::Cow;
 use percent_encoding::percent_decode_str;
 use smallvec::SmallVec;
 
-type Segments<'a> = SmallVec<[&'a [u8]; 8]>;
+pub type Segments<'a> = SmallVec<[&'a [u8]; 8]>;
 
-/// Whether every server reads `path` as it stands, give or take a slash at its end.
-#[inline]
-pub fn is_plain(path: &str) -> bool {
-    // With no early exit and no state, these two loops vectorise.
-    let path = path.as_bytes();
-    let has_escape = path.iter().fold(false, |has, byte| has | matches!(byte, b'%' | b'\\' | b';'));
-    let pairs = path.iter().zip(path.get(1..).unwrap_or_default());
-    !pairs.fold(has_escape, |has, (a, b)| has | (*a == b'/') & matches!(b, b'/' | b'.'))
+/// Whether every server reads `path` as it stands, give or take a slash at its end. If so, `list`
+/// gets its [`segments`].
+#[inline(always)]
+pub fn split_plain<'a>(path: &'a str, list: &mut Segments<'a>) -> bool {
+    const IS_SPECIAL: [bool; 256] = {
+        let mut table = [false; 256];
+        (table[b'/' as usize], table[b'%' as usize]) = (true, true);
+        (table[b'\\' as usize], table[b';' as usize]) = (true, true);
+        table
+    };
+    let mut rest = path.strip_prefix('/').unwrap_or(path).as_bytes();
+    while let Some(first) = rest.first() {
+        let end = rest.iter().position(|byte| IS_SPECIAL[usize::from(*byte)]);
+        let (segment, after) = rest.split_at(end.unwrap_or(rest.len()));
+        rest = match (first, after) {
+            (b'/' | b'.', _) => return false,
+            (_, [b'/', after @ ..] | after @ []) => after,
+            _ => return false,
+        };
+        list.push(segment);
+    }
+    true
 }
 
 /// The segments of `path` as they stand. A slash at the end makes none.
