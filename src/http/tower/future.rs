@@ -68,12 +68,10 @@ where
         else {
             return self.poll_through_states(cx);
         };
-        let (mut parts, body) = ready!(future.poll(cx))?.into_parts();
-        // Lending out the headers alone keeps the rest of the response from being copied.
-        let mut headers = parts.headers;
-        this.admission.write_headers(&mut headers);
-        parts.headers = headers;
-        Poll::Ready(Ok(Response::from_parts(parts, ResponseBody::new(body, Admission::default()))))
+        let mut response =
+            ready!(future.poll(cx))?.map(|body| ResponseBody::new(body, Admission::default()));
+        this.admission.write_headers(response.headers_mut());
+        Poll::Ready(Ok(response))
     }
 }
 
