@@ -9,7 +9,8 @@ use actix_web::{HttpMessage, HttpResponse};
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Response, StatusCode, Uri};
 
-use crate::http::engine::fields::{POLICIES, PRINTABLE, PolicyList, ResponseHeaders, STATES};
+use crate::http::engine::headers::{Field, PRINTABLE, ResponseHeaders, name_of};
+use crate::http::engine::policy_lists::PolicyList;
 use crate::http::engine::view::{Foreign, HeadView, Lines, sealed};
 use crate::http::engine::{Head, RequestExtensions};
 
@@ -87,13 +88,18 @@ impl Foreign for ActixHead<'_> {
     }
 }
 
+#[inline(always)]
+const fn name(field: Field) -> header::HeaderName {
+    name_of!(field, header::HeaderName)
+}
+
 impl ResponseHeaders for header::HeaderMap {
-    fn first(&self, name: &'static str) -> Option<&[u8]> {
-        self.get(name).map(header::HeaderValue::as_bytes)
+    fn first(&self, field: Field) -> Option<&[u8]> {
+        self.get(name(field)).map(header::HeaderValue::as_bytes)
     }
 
-    fn set(&mut self, name: &'static str, value: u64) {
-        self.insert(header::HeaderName::from_static(name), value.into());
+    fn set(&mut self, field: Field, value: u64) {
+        self.insert(name(field), value.into());
     }
 
     #[inline]
@@ -103,8 +109,8 @@ impl ResponseHeaders for header::HeaderMap {
             PolicyList::Interned(list) => list.foreign(header::HeaderValue::from_static),
             PolicyList::Own(list) => list.into_string().try_into().expect(PRINTABLE),
         };
-        self.append(const { header::HeaderName::from_static(POLICIES) }, policies);
-        self.append(const { header::HeaderName::from_static(STATES) }, states.expect(PRINTABLE));
+        self.append(const { name(Field::Policies) }, policies);
+        self.append(const { name(Field::States) }, states.expect(PRINTABLE));
     }
 }
 

@@ -4,9 +4,10 @@ use std::task::{Context, Poll};
 
 use http::{Extensions, HeaderMap, StatusCode};
 
-use super::fields::{Fields, ResponseHeaders};
+use super::fields::Fields;
 use super::grpc;
 use super::handler::RequestLimits;
+use super::headers::{Field, ResponseHeaders};
 use super::pace::Pace;
 use super::set::Settling;
 use crate::Decision;
@@ -45,7 +46,7 @@ impl Retained {
     pub(super) fn read_trailers(&mut self, trailers: Option<&HeaderMap>) -> Settling {
         match (std::mem::take(&mut self.awaits_trailers), &self.limits) {
             (true, Some(limits)) => {
-                let code = trailers.and_then(|trailers| trailers.first(grpc::STATUS));
+                let code = trailers.and_then(|trailers| trailers.first(Field::GrpcStatus));
                 limits.ledger().refund(grpc::http_status(code.unwrap_or_default()))
             }
             _ => Settling::default(),
@@ -134,11 +135,11 @@ fn finish_held(
     if !ledger.may_refund() {
         return Settling::default();
     }
-    if let Some(code) = headers.first(grpc::STATUS) {
+    if let Some(code) = headers.first(Field::GrpcStatus) {
         return ledger.refund(grpc::http_status(code));
     }
     held.awaits_trailers = status == StatusCode::OK
-        && headers.first("content-type").and_then(grpc::kind) == Some(grpc::NATIVE);
+        && headers.first(Field::ContentType).and_then(grpc::kind) == Some(grpc::NATIVE);
     if held.awaits_trailers { Settling::default() } else { ledger.refund(status) }
 }
 

@@ -7,6 +7,7 @@ use serde_json::json;
 
 use super::grpc;
 use super::head::RequestHead;
+use super::headers::Field;
 use super::key::KeyError;
 use super::policy::whole_seconds;
 use crate::{Cause, Decision, Key};
@@ -60,7 +61,9 @@ impl Denial<'_> {
         let (detail, retry) = (cause.to_string(), self.decision.retry_after());
         if let Some(kind) = grpc {
             let mut response = grpc::error(kind, status, &detail);
-            response.headers_mut().insert(grpc::PUSHBACK, retry.map_or(-1, grpc::pushback).into());
+            response
+                .headers_mut()
+                .insert(Field::GrpcPushback.name(), retry.map_or(-1, grpc::pushback).into());
             return response;
         }
         let violated = (status == StatusCode::TOO_MANY_REQUESTS).then_some(&self.violated[..]);

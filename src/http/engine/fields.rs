@@ -2,19 +2,12 @@
 
 use std::time::Duration;
 
-use http::{HeaderMap, HeaderName, HeaderValue};
+use http::HeaderName;
 
 use super::grpc;
+use super::headers::{Field, ResponseHeaders};
 use super::policy::whole_seconds;
-pub(in crate::http) use super::policy_lists::PolicyList;
-
-pub(in crate::http) const POLICIES: &str = "ratelimit-policy";
-pub(in crate::http) const STATES: &str = "ratelimit";
-pub(in crate::http) const PRINTABLE: &str = "it is printable ASCII";
-const LIMIT: &str = "x-ratelimit-limit";
-const REMAINING: &str = "x-ratelimit-remaining";
-const RESET: &str = "x-ratelimit-reset";
-const RETRY_AFTER: &str = "retry-after";
+use super::policy_lists::PolicyList;
 
 /// A family of response headers that describe the limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -32,46 +25,13 @@ pub enum HeaderFormat {
 
 /// Every header that the layer may write, for CORS to expose to a browser's scripts.
 pub const HEADER_NAMES: [HeaderName; 6] = [
-    HeaderName::from_static(RETRY_AFTER),
-    HeaderName::from_static(STATES),
-    HeaderName::from_static(POLICIES),
-    HeaderName::from_static(LIMIT),
-    HeaderName::from_static(REMAINING),
-    HeaderName::from_static(RESET),
+    Field::RetryAfter.name(),
+    Field::States.name(),
+    Field::Policies.name(),
+    Field::Limit.name(),
+    Field::Remaining.name(),
+    Field::Reset.name(),
 ];
-
-/// A response's headers, in any framework's map.
-pub(in crate::http) trait ResponseHeaders {
-    fn first(&self, name: &'static str) -> Option<&[u8]>;
-    fn set(&mut self, name: &'static str, value: u64);
-    /// Adds a line to [`POLICIES`] and one to [`STATES`]. They are printable ASCII.
-    fn append_lists(&mut self, policies: PolicyList, states: Box<[u8]>);
-
-    fn number(&self, name: &'static str) -> Option<u64> {
-        str::from_utf8(self.first(name)?).ok()?.parse().ok()
-    }
-}
-
-impl ResponseHeaders for HeaderMap {
-    fn first(&self, name: &'static str) -> Option<&[u8]> {
-        self.get(name).map(HeaderValue::as_bytes)
-    }
-
-    fn set(&mut self, name: &'static str, value: u64) {
-        self.insert(name, value.into());
-    }
-
-    #[inline]
-    fn append_lists(&mut self, policies: PolicyList, states: Box<[u8]>) {
-        let states = HeaderValue::try_from(states.into_vec());
-        let policies = match policies {
-            PolicyList::Interned(list) => list.value.clone(),
-            PolicyList::Own(list) => list.into_string().try_into().expect(PRINTABLE),
-        };
-        self.append(const { HeaderName::from_static(POLICIES) }, policies);
-        self.append(const { HeaderName::from_static(STATES) }, states.expect(PRINTABLE));
-    }
-}
 
 /// The headers for one response.
 #[derive(Default)]
@@ -132,7 +92,9 @@ impl RareFields {
     /// A client that came back when an inner layer said would be denied by this one.
     fn lengthen_retry(&self, headers: &mut impl ResponseHeaders) {
         let millis = grpc::pushback(self.next_in).unsigned_abs().into();
-        for (name, own) in [(RETRY_AFTER, whole_seconds(self.next_in)), (grpc::PUSHBACK, millis)] {
+        for (name, own) in
+            [(Field::RetryAfter, whole_seconds(self.next_in)), (Field::GrpcPushback, millis)]
+        {
             if headers.number(name).is_some_and(|inner| inner < own) {
                 headers.set(name, own);
             }
@@ -144,18 +106,18 @@ impl Legacy {
     /// The tighter limit stays: the one with less left, or else the later reset.
     fn write(&self, headers: &mut impl ResponseHeaders) {
         let mut reset = self.reset;
-        if let Some(remaining) = headers.number(REMAINING) {
-            let inner_reset = headers.number(RESET).unwrap_or(0);
+        if let Some(remaining) = headers.number(Field::Remaining) {
+            let inner_reset = headers.number(Field::Reset).unwrap_or(0);
             if (remaining, self.reset) <= (self.remaining, inner_reset) {
                 return;
             }
             // An inner limit can deny a costly request with some units left.
-            if headers.first(RETRY_AFTER).is_some() {
+            if headers.first(Field::RetryAfter).is_some() {
                 reset = reset.max(inner_reset);
             }
         }
-        headers.set(LIMIT, self.limit);
-        headers.set(REMAINING, self.remaining);
-        headers.set(RESET, reset);
+        headers.set(Field::Limit, self.limit);
+        headers.set(Field::Remaining, self.remaining);
+        headers.set(Field::Reset, reset);
     }
 }

@@ -4,10 +4,9 @@ use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::{HeaderValue, Method, Response, StatusCode};
 
+use super::headers::Field;
 use super::view::HeadView;
 
-pub(super) const STATUS: &str = "grpc-status";
-pub(super) const PUSHBACK: &str = "grpc-retry-pushback-ms";
 pub(super) const NATIVE: &str = "application/grpc";
 
 /// The HTTP status for each gRPC code, from `google/rpc/code.proto`.
@@ -46,7 +45,7 @@ pub(super) fn error(kind: &'static str, status: StatusCode, message: &str) -> Re
     let mut response = Response::new(Bytes::new());
     let headers = response.headers_mut();
     headers.insert(CONTENT_TYPE, HeaderValue::from_static(kind));
-    headers.insert(STATUS, code.into());
+    headers.insert(Field::GrpcStatus.name(), code.into());
     if let Ok(message) = message.replace('%', "%25").try_into() {
         headers.insert("grpc-message", message);
     }

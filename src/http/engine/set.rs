@@ -29,8 +29,11 @@ impl SetAnswer {
     }
 
     fn combine(&mut self, entries: &[LimitAsk<'_>]) {
-        let each = self.report.each.iter().zip(entries);
-        self.decision = Combined::of(each.map(|(own, entry)| (*own, entry.cost)));
+        let mut combined = Combined::NONE;
+        for (place, (own, entry)) in self.report.each.iter().zip(entries).enumerate() {
+            combined.add(place, own, entry.cost);
+        }
+        self.decision = combined.decision();
     }
 
     /// Each limit's own decision, for as many as there were.
