@@ -10,14 +10,18 @@ mod traffic;
 #[path = "layer/wrk.rs"]
 mod wrk;
 
+use std::hint::black_box;
+use std::net::SocketAddr;
 use std::time::Duration;
 
-use http::StatusCode;
+use axum::extract::ConnectInfo;
+use http::{HeaderName, HeaderValue, StatusCode};
 use sluicegate::http::{
     ClientAddress, Engine, HeaderFormat, KeyBy, Limit, RateLimitBuilder, RateLimitLayer,
 };
 use sluicegate::{InFlight, Keyed, Quota, TokenBucket};
 use support::{paired, table, wanted};
+use tower::ServiceBuilder;
 use tower::layer::util::Stack;
 use tower_governor::governor::GovernorConfigBuilder;
 use tower_governor::key_extractor::{KeyExtractor, PeerIpKeyExtractor, SmartIpKeyExtractor};
@@ -185,6 +189,29 @@ fn other_cases() {
         "a browser behind two proxies",
         added(governor!(SmartIpKeyExtractor, BURST), browser),
         ours(by_address(BURST).client_address(proxies()), browser),
+    );
+
+    let (keyed, policy) = (store(BURST), HeaderValue::from_static(r#""address";q=1;w=3600"#));
+    let bare = ServiceBuilder::new()
+        .map_request(move |request: http::Request<()>| {
+            let ConnectInfo::<SocketAddr>(peer) = request.extensions().get().unwrap();
+            assert!(keyed.check(&peer.ip()).is_allowed());
+            request
+        })
+        .map_response(move |mut response: http::Response<axum::body::Body>| {
+            let state = HeaderValue::from_bytes(black_box(br#""address";r=9999;t=35996400"#));
+            response
+                .headers_mut()
+                .append(const { HeaderName::from_static("ratelimit-policy") }, policy.clone());
+            response
+                .headers_mut()
+                .append(const { HeaderName::from_static("ratelimit") }, state.unwrap());
+            response
+        });
+    against(
+        "floor: a check and two copied headers, with no engine",
+        added(governor!(PeerIpKeyExtractor, BURST), traffic),
+        added(bare, traffic),
     );
 
     let refunding =

@@ -1,8 +1,10 @@
 //! The headers that describe a limit.
 
+use std::net::Ipv4Addr;
 use std::time::Duration;
 
-use sluicegate::http::{HeaderFormat, Limit, RateLimitBuilder, RateLimitLayer};
+use http::Method;
+use sluicegate::http::{HeaderFormat, Limit, RateLimitBuilder, RateLimitLayer, RequestHead};
 use sluicegate::{InFlight, Keyed, Limits, ManualClock, Plan};
 use tower::ServiceExt;
 
@@ -224,4 +226,54 @@ async fn an_exempt_limit_has_no_member() {
     let reply = send(&app(layer(exempt()).limit(limit(2))), get("/")).await;
     assert_eq!(reply.header("ratelimit"), r#""default";r=1;t=60"#);
     assert!(!send(&app(layer(exempt())), get("/")).await.headers.contains_key("ratelimit"));
+}
+
+#[tokio::test]
+async fn each_of_hundreds_of_plans_has_its_own_policy() {
+    // Plans that differ only in their period, and more of them than the engine keeps ready.
+    let plan = |head: &RequestHead<'_>| {
+        let text = head.uri().query()?;
+        Some(if text == "exempt" {
+            Plan::Exempt
+        } else {
+            limiter(&format!("sliding-log {text}")).into()
+        })
+    };
+    let app = app(layer(limit(1).plan(plan)).limit(Limit::new("all", per_minute(1_000_000))));
+    for (client, number) in (0..300).chain(0..300).enumerate() {
+        let (count, window) = (1 + number % 100, 1 + number / 100);
+        let client = || from(&Ipv4Addr::from_bits(0x0102_0000 + client as u32).to_string());
+        let reply = send(&app, client().uri(format!("/?{count}/{window}s"))).await;
+        let expected = format!(r#""default";q={count};w={window}, "all";q=1000000;w=60"#);
+        assert_eq!(reply.header("ratelimit-policy"), expected);
+        let exempt = send(&app, client().uri("/?exempt")).await;
+        assert_eq!(exempt.header("ratelimit-policy"), r#""all";q=1000000;w=60"#);
+    }
+}
+
+#[tokio::test]
+async fn any_number_of_limits_is_described_in_order_and_charged_as_one() {
+    for count in [1, 2, 3, 7, 20] {
+        // The longest names, and between them a limit that does not cover the request.
+        let name = |place| format!("{place:\">128}");
+        let stores: Vec<_> = (0..count).map(|place| per_minute(2 + count - place)).collect();
+        let limits =
+            stores.iter().enumerate().fold(RateLimitLayer::builder(), |own, (place, store)| {
+                let other = Limit::new(format!("post {place}"), per_minute(1)).method(Method::POST);
+                let own = own.limit(Limit::new(name(place), store.clone()));
+                if place == 2 { own.limit(other) } else { own }
+            });
+        let app = app(limits);
+        // A new key, a known one, the last unit of the last limit, and a denial.
+        for (used, status) in [(1, 200), (2, 200), (3, 200), (3, 429)] {
+            let reply = send(&app, get("/")).await;
+            let left = |place| 2 + i64::from(count) - place as i64 - used;
+            let expected: Vec<_> =
+                (0..stores.len()).map(|place| (name(place), left(place))).collect();
+            let members = reply.members("ratelimit", ["r", "t"]).into_iter();
+            let described: Vec<_> = members.map(|(name, [left, _])| (name, left)).collect();
+            assert_eq!((reply.status, described), (status, expected));
+            assert_eq!(stores[0].peek(&ip(CLIENT)).remaining() as i64, left(0));
+        }
+    }
 }

@@ -2,9 +2,11 @@
 
 use std::convert::Infallible;
 use std::future::ready;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use futures_util::FutureExt;
-use sluicegate::http::{HeaderFormat, Limit, Store};
+use sluicegate::http::{HeaderFormat, KeyBy, Limit, RequestHead, Store};
 use sluicegate::{Keyed, ManualClock, Quota, TokenBucket};
 use tower::limit::ConcurrencyLimit;
 use tower::{Layer, Service, ServiceExt, service_fn};
@@ -80,5 +82,46 @@ fn boxes_nothing(store: impl Store + Clone) {
         };
         allocations();
         assert_eq!(allocations(), expected);
+    }
+}
+
+#[test]
+fn long_keys_named_plans_and_sets_box_nothing() {
+    let by =
+        |name: &str| Limit::new(name, per_minute(100)).key(KeyBy::header(name.parse().unwrap()));
+    let layer = layer(by("x-api-key").named_plan("pro", limiter("token-bucket 500/min")))
+        .limit(by("authorization").named_plan("pro", limiter("token-bucket 900/min")))
+        .plan_name(|_| Some("pro"));
+    let inner = service_fn(|_: Request| ready(Ok::<_, Infallible>(http::Response::new(()))));
+    let mut service = layer.build().unwrap().layer(inner);
+    let mut allocations = || {
+        let secret = "key_".repeat(12);
+        let request = get("/").header("authorization", format!("Bearer {secret}"));
+        let request = empty(request.header("x-api-key", secret));
+        let send = || assert!(service.call(request).now_or_never().is_some());
+        allocation_counter::measure(send).count_total
+    };
+    allocations();
+    assert_eq!(allocations(), 3);
+}
+
+#[tokio::test]
+async fn a_plan_is_chosen_once_a_request_with_no_lock_held() {
+    for is_alone in [true, false] {
+        let (store, calls) = (per_minute(2), Arc::new(AtomicU32::new(0)));
+        let (own, counted) = (store.clone(), calls.clone());
+        let plan = move |_: &RequestHead<'_>| {
+            counted.fetch_add(1, Relaxed);
+            assert!(own.peek(&ip(CLIENT)).remaining() <= 2);
+            None
+        };
+        let first = Limit::new("first", store);
+        let app = app(if is_alone {
+            layer(first.plan(plan))
+        } else {
+            layer(first).limit(limit(9).plan(plan))
+        });
+        assert_eq!(statuses(&app, [get("/"), get("/"), get("/")]).await, [200, 200, 429]);
+        assert_eq!(calls.load(Relaxed), 3);
     }
 }

@@ -9,8 +9,8 @@ use actix_web::{HttpMessage, HttpResponse};
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Response, StatusCode, Uri};
 
-use crate::http::engine::headers::{Field, PRINTABLE, ResponseHeaders, name_of};
-use crate::http::engine::policy_lists::PolicyList;
+use crate::http::engine::headers::{Field, ResponseHeaders, name_of};
+use crate::http::engine::ready::{PRINTABLE, ReadyValue};
 use crate::http::engine::view::{Foreign, HeadView, Lines, sealed};
 use crate::http::engine::{Head, RequestExtensions};
 
@@ -103,12 +103,10 @@ impl ResponseHeaders for header::HeaderMap {
     }
 
     #[inline]
-    fn append_lists(&mut self, policies: PolicyList, states: Box<[u8]>) {
+    fn append_lists(&mut self, policies: ReadyValue, states: Box<[u8]>) {
         let states = header::HeaderValue::try_from(states.into_vec());
-        let policies = match policies {
-            PolicyList::Interned(list) => list.foreign(header::HeaderValue::from_static),
-            PolicyList::Own(list) => list.into_string().try_into().expect(PRINTABLE),
-        };
+        let policies =
+            policies.foreign(|text| header::HeaderValue::from_maybe_shared(text).expect(PRINTABLE));
         self.append(const { name(Field::Policies) }, policies);
         self.append(const { name(Field::States) }, states.expect(PRINTABLE));
     }

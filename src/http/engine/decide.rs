@@ -1,85 +1,22 @@
 //! The one path from a request's head to an admission or a denial.
 
-use std::fmt;
-use std::sync::Arc;
-use std::task::{Context, Poll, ready};
-
-use bytes::Bytes;
-use http::Response;
 use smallvec::SmallVec;
 
-use super::admission::{Admission, Retained};
-use super::config::{Active, Config};
-use super::handler::{RequestLimits, Unchecked};
-use super::head::RequestHead;
+use super::admission::Admission;
+use super::arrival::{Arrival, Later};
 use super::key::KeyError;
-use super::ledger::Ledger;
 use super::meter::LimitAsk;
-use super::pace::Pace;
 use super::routes::{Matches, RouteTarget};
-use super::rule::LimitRole;
-use super::set::{self, BoxFuture, SetAnswer};
-use super::view::Head;
-use crate::request::Claim;
-use crate::{Decision, Owned, Request};
-
-/// What the [`Engine`](super::Engine) makes of a request at first sight.
-#[derive(Debug)]
-#[must_use]
-pub enum Step {
-    /// Pass the request on.
-    Admitted(Admission),
-    /// Send this response in its place.
-    Denied(Box<Response<Bytes>>),
-    /// Redis has to be asked, or a leaky bucket holds the request.
-    Pending(Pending),
-}
-
-/// Why a request cannot be passed on now.
-pub(in crate::http) enum Stop {
-    Denied(Box<Response<Bytes>>),
-    Pending(Pending),
-}
-
-/// A request that is yet to be admitted or denied. Dropping it gives up its place.
-pub struct Pending(Box<Waiting>);
-
-struct Waiting {
-    config: Arc<Config>,
-    answer: BoxFuture<SetAnswer>,
-    entries: Vec<LimitAsk<'static>>,
-    later: Later,
-}
-
-/// What the limits ask for once the request has been admitted.
-#[derive(Default)]
-struct Later {
-    /// Whether the charges are needed after the decision.
-    keeps_charges: bool,
-    deferred: Option<Box<Deferred>>,
-}
-
-/// The limits that the layer does not decide on the request's head.
-#[derive(Default)]
-struct Deferred {
-    unchecked: Vec<Unchecked>,
-    bandwidth: Vec<Box<dyn Claim>>,
-}
-
-/// One request under the rules in force.
-#[derive(Clone, Copy)]
-pub(super) struct Arrival<'a, 'h> {
-    pub config: &'a Arc<Config>,
-    pub head: &'h RequestHead<'a>,
-}
+use super::set::{self, SetAnswer};
+use super::step::{Pending, Stop};
 
 impl<'a> Arrival<'a, '_> {
     #[inline(always)]
     pub fn decide(self, admission: &mut Admission) -> Option<Stop> {
-        match self.config.is_selective {
-            false => self.decide_under(&self.config.unrouted, None, admission),
-            true => self.select(admission),
+        if self.config.is_selective {
+            return self.select(admission);
         }
+        self.decide_under(&self.config.unrouted, None, admission)
     }
 
     /// Picks the limits by the request's route, unless it is skipped.
@@ -155,7 +92,7 @@ impl<'a> Arrival<'a, '_> {
         admission: &mut Admission,
     ) -> Option<Stop> {
         let (config, mut count) = (&**self.config, 0);
-        let mut later = Later { keeps_charges: config.settings.exposes_limits, deferred: None };
+        let mut later = Later::new(config);
         for &place in places {
             let (limit, entry) = (&config.limits[place], &mut room[count]);
             entry.place = place;
@@ -170,47 +107,37 @@ impl<'a> Arrival<'a, '_> {
                 Err(error) => return self.without_key(&error, admission),
             }
         }
-        let (entries, mut answer) = (&mut room[..count], SetAnswer::unlimited());
-        match set::decide(config, (entries, later.keeps_charges), &mut answer) {
-            None => self.conclude((entries, later), &mut answer, admission).err().map(Stop::Denied),
-            Some(answer) => Some(self.wait((entries, later), answer)),
+        if count < room.len() {
+            return self.decide_some(&mut room[..count], later, admission);
         }
+        self.decide_set(room, later, admission)
     }
 
-    /// Fills in `entry`. False, with `entry` left blank, if the layer is not to decide it now.
+    /// Kept apart, so that the other call has a known number of entries.
     #[inline(never)]
-    fn ask(
+    fn decide_some(
         self,
-        Active { rule, meter, .. }: &Active,
-        matches: Option<&Matches<'a>>,
-        entry: &mut LimitAsk<'a>,
-        later: &mut Later,
-    ) -> Result<bool, KeyError> {
-        let Self { config, head } = self;
-        if !rule.covers(head) {
-            return Ok(false);
+        entries: &mut [LimitAsk<'a>],
+        later: Later,
+        admission: &mut Admission,
+    ) -> Option<Stop> {
+        self.decide_set(entries, later, admission)
+    }
+
+    #[inline(always)]
+    fn decide_set(
+        self,
+        entries: &mut [LimitAsk<'a>],
+        later: Later,
+        admission: &mut Admission,
+    ) -> Option<Stop> {
+        let mut answer = SetAnswer::unlimited();
+        match set::decide(self.config, (entries, later.keeps_charges), &mut answer) {
+            None => self.conclude((entries, later), &mut answer, admission).err().map(Stop::Denied),
+            Some(answer) => {
+                Some(Stop::Pending(Pending::new(self.config, (entries, later), answer)))
+            }
         }
-        let keyed = rule.write_key(entry.place, head, matches, &mut entry.key);
-        entry.cost = rule.cost(entry.place, head, matches);
-        if rule.has_plans {
-            entry.plan = meter.plan(head, config.settings.plan_name.as_ref());
-        }
-        if rule.role != LimitRole::Bandwidth && !rule.by_handler {
-            later.keeps_charges |= rule.keeps_charge();
-            return keyed.map(|()| true);
-        }
-        let (entry, deferred) =
-            (std::mem::replace(entry, LimitAsk::BLANK), later.deferred.get_or_insert_default());
-        if rule.role == LimitRole::Bandwidth {
-            keyed?;
-            deferred.bandwidth.push(meter.claim(&entry));
-        } else {
-            // A handler can bring a key of its own, so it is no error yet to have none.
-            let LimitAsk { place, key, cost, plan } = entry;
-            let key = keyed.map(|()| key.into_key());
-            deferred.unchecked.push(Unchecked { place, key, cost, plan });
-        }
-        Ok(false)
     }
 
     #[cold]
@@ -219,91 +146,5 @@ impl<'a> Arrival<'a, '_> {
             Some(response) => Some(Stop::Denied(Box::new(response))),
             None => self.decide_many(&[], None, admission),
         }
-    }
-
-    #[inline(never)]
-    fn wait(
-        self,
-        (entries, later): (&mut [LimitAsk<'a>], Later),
-        answer: BoxFuture<SetAnswer>,
-    ) -> Stop {
-        let entries = entries.iter_mut().map(LimitAsk::take).collect();
-        let config = self.config.clone();
-        Stop::Pending(Pending(Box::new(Waiting { config, answer, entries, later })))
-    }
-
-    #[inline(always)]
-    fn conclude(
-        self,
-        (entries, later): (&[LimitAsk<'_>], Later),
-        answer: &mut SetAnswer,
-        admission: &mut Admission,
-    ) -> Result<(), Box<Response<Bytes>>> {
-        let config = &**self.config;
-        if !answer.decision.is_allowed()
-            && let Some(response) = config.deny(self.head, entries, answer)
-        {
-            return Err(Box::new(response));
-        }
-        config.describe(entries, answer, &mut admission.fields);
-        if config.settings.exposes_decision || later.keeps_charges || later.deferred.is_some() {
-            admission.held = Some(self.hold((entries, later), answer));
-        }
-        Ok(())
-    }
-
-    #[inline(never)]
-    fn hold(
-        self,
-        (entries, later): (&[LimitAsk<'_>], Later),
-        answer: &mut SetAnswer,
-    ) -> Box<Retained> {
-        let Self { config, head } = self;
-        let (settings, mut held) = (&config.settings, Box::<Retained>::default());
-        let Deferred { unchecked, bandwidth } = later.deferred.map(|own| *own).unwrap_or_default();
-        // A handler that extracts the decision must not fail for a client that is skipped.
-        if settings.exposes_decision
-            && (!entries.is_empty() || head.extensions().get::<Decision>().is_none())
-        {
-            held.decision = Some(answer.decision);
-        }
-        if later.keeps_charges {
-            let ledger = Ledger::new(config.clone());
-            ledger.record(entries, answer, None);
-            held.limits = Some(RequestLimits::new(ledger, unchecked, head));
-        }
-        if !bandwidth.is_empty() && !settings.shadow {
-            held.pace = Some(Pace::new(Request::new(Owned(bandwidth.into()))));
-        }
-        held
-    }
-}
-
-impl Pending {
-    /// Polls for the admission, or for the response that denies it. `request` is the one that was
-    /// given to [`Engine::decide`](super::Engine::decide).
-    ///
-    /// # Panics
-    ///
-    /// If it is polled again once it is ready.
-    pub fn poll(
-        &mut self,
-        request: &impl Head,
-        cx: &mut Context<'_>,
-    ) -> Poll<Result<Admission, Box<Response<Bytes>>>> {
-        let Waiting { config, answer, entries, later } = &mut *self.0;
-        let mut answer = ready!(answer.as_mut().poll(cx));
-        let head = RequestHead::new(request.view(), &config.settings.clients);
-        let mut admission = Admission::default();
-        let (arrival, later) = (Arrival { config, head: &head }, std::mem::take(later));
-        Poll::Ready(
-            arrival.conclude((entries, later), &mut answer, &mut admission).map(|()| admission),
-        )
-    }
-}
-
-impl fmt::Debug for Pending {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Pending").finish_non_exhaustive()
     }
 }

@@ -7,7 +7,7 @@ use http::HeaderName;
 use super::grpc;
 use super::headers::{Field, ResponseHeaders};
 use super::policy::whole_seconds;
-use super::policy_lists::PolicyList;
+use super::ready::ReadyValue;
 
 /// A family of response headers that describe the limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -37,7 +37,7 @@ pub const HEADER_NAMES: [HeaderName; 6] = [
 #[derive(Default)]
 pub(super) struct Fields {
     /// `RateLimit-Policy` and `RateLimit`.
-    lists: Option<(PolicyList, Box<[u8]>)>,
+    lists: Option<(ReadyValue, Box<[u8]>)>,
     /// Boxed, to keep an admission cheap to move.
     rare: Option<Box<RareFields>>,
 }
@@ -57,7 +57,7 @@ pub(super) struct Legacy {
 
 impl Fields {
     #[inline(always)]
-    pub fn set_lists(&mut self, policies: PolicyList, states: &[u8]) {
+    pub fn set_lists(&mut self, policies: ReadyValue, states: &[u8]) {
         // With no room to spare, the header's value takes this allocation over and makes no other.
         self.lists = Some((policies, states.into()));
     }

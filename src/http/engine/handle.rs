@@ -7,11 +7,12 @@ use bytes::Bytes;
 use http::Response;
 
 use super::admission::Admission;
+use super::arrival::Arrival;
 use super::config::Config;
-use super::decide::{Arrival, Step, Stop};
 use super::head::RequestHead;
 #[cfg(feature = "serde")]
 use super::rules::{Loader, Rules};
+use super::step::{Step, Stop};
 use super::view::Head;
 
 /// Decides HTTP requests, under any framework. Clones share their state.

@@ -2,7 +2,7 @@
 
 use http::{HeaderMap, HeaderName, HeaderValue};
 
-use super::policy_lists::PolicyList;
+use super::ready::{PRINTABLE, ReadyValue};
 
 /// A response header that the engine reads or writes.
 #[derive(Clone, Copy)]
@@ -45,13 +45,11 @@ impl Field {
     }
 }
 
-pub(in crate::http) const PRINTABLE: &str = "it is printable ASCII";
-
 pub(in crate::http) trait ResponseHeaders {
     fn first(&self, field: Field) -> Option<&[u8]>;
     fn set(&mut self, field: Field, value: u64);
     /// Adds a line to [`Field::Policies`] and one to [`Field::States`]. They are printable ASCII.
-    fn append_lists(&mut self, policies: PolicyList, states: Box<[u8]>);
+    fn append_lists(&mut self, policies: ReadyValue, states: Box<[u8]>);
 
     fn number(&self, field: Field) -> Option<u64> {
         str::from_utf8(self.first(field)?).ok()?.parse().ok()
@@ -69,13 +67,9 @@ impl ResponseHeaders for HeaderMap {
     }
 
     #[inline]
-    fn append_lists(&mut self, policies: PolicyList, states: Box<[u8]>) {
+    fn append_lists(&mut self, policies: ReadyValue, states: Box<[u8]>) {
         let states = HeaderValue::try_from(states.into_vec());
-        let policies = match policies {
-            PolicyList::Interned(list) => list.value.clone(),
-            PolicyList::Own(list) => list.into_string().try_into().expect(PRINTABLE),
-        };
-        self.append(const { Field::Policies.name() }, policies);
+        self.append(const { Field::Policies.name() }, policies.http.clone());
         self.append(const { Field::States.name() }, states.expect(PRINTABLE));
     }
 }

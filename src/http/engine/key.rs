@@ -103,44 +103,36 @@ impl KeyBy {
         pattern: &dyn Fn() -> Option<&'a str>,
         key: &mut KeyRef<'a>,
     ) -> Result<(), KeyError> {
+        let mut set = |own: Option<KeyRef<'a>>| own.map(|own| *key = own).is_some();
         let has_key = match &self.0 {
             Source::Address => false,
             Source::Header(name) => write_header_key(name, request, key)?,
-            _ => self.other_key(request, pattern)?.map(|own| *key = own).is_some(),
+            Source::Route => set(Some(route_key(request, pattern))),
+            Source::Custom(custom) => set(custom(request).map(KeyRef::Owned)),
+            Source::Both(both) => set(Some(pair_key(both, request, pattern)?)),
         };
         if !has_key {
-            write_client_key(request, key)?;
+            *key = KeyRef::Owned(request.client_key()?);
         }
         Ok(())
     }
-
-    #[inline(never)]
-    fn other_key<'a>(
-        &self,
-        request: &RequestHead<'a>,
-        pattern: &dyn Fn() -> Option<&'a str>,
-    ) -> Result<Option<KeyRef<'a>>, KeyError> {
-        let part = |source: &Self| {
-            let mut key = KeyRef::EMPTY;
-            source.write(request, pattern, &mut key).map(|()| key)
-        };
-        Ok(match &self.0 {
-            Source::Route => {
-                Some(KeyRef::new(request.route().or_else(pattern).unwrap_or("").as_bytes()))
-            }
-            Source::Custom(key) => key(request).map(KeyRef::Owned),
-            Source::Both(both) => {
-                Some(KeyRef::Owned(Key::new(&(part(&both[0])?, part(&both[1])?))))
-            }
-            Source::Address | Source::Header(_) => Some(part(self)?),
-        })
-    }
 }
 
-#[inline(always)]
-fn write_client_key(request: &RequestHead<'_>, key: &mut KeyRef<'_>) -> Result<(), NoPeerAddress> {
-    *key = KeyRef::Owned(request.client_key()?);
-    Ok(())
+#[inline(never)]
+fn route_key<'a>(request: &RequestHead<'a>, pattern: &dyn Fn() -> Option<&'a str>) -> KeyRef<'a> {
+    KeyRef::new(request.route().or_else(pattern).unwrap_or("").as_bytes())
+}
+
+#[inline(never)]
+fn pair_key<'a>(
+    [first, second]: &[KeyBy; 2],
+    request: &RequestHead<'a>,
+    pattern: &dyn Fn() -> Option<&'a str>,
+) -> Result<KeyRef<'a>, KeyError> {
+    let mut pair = (KeyRef::EMPTY, KeyRef::EMPTY);
+    first.write(request, pattern, &mut pair.0)?;
+    second.write(request, pattern, &mut pair.1)?;
+    Ok(KeyRef::Owned(Key::new(&pair)))
 }
 
 /// False if the request has no value in this header.
@@ -157,13 +149,18 @@ fn write_header_key<'a>(
         |lines| {
             let Some((first, others)) = lines.split_first() else { return Ok(false) };
             // The service might honour one value while the limit counts another.
-            let owned = |line| line_key(line, has_scheme).map(KeyRef::into_key);
-            if others.iter().any(|other| owned(other) != owned(first)) {
+            if !others.is_empty() && !are_one_key(lines, has_scheme) {
                 return Err(KeyError::Ambiguous(name.clone()));
             }
             Ok(line_key(first, has_scheme).map(|own| *key = own).is_some())
         },
     )
+}
+
+#[cold]
+fn are_one_key(lines: &[&[u8]], has_scheme: bool) -> bool {
+    let mut keys = lines.iter().map(|line| line_key(line, has_scheme).map(KeyRef::into_key));
+    keys.next().is_none_or(|first| keys.all(|other| other == first))
 }
 
 #[inline(always)]

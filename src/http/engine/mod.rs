@@ -2,6 +2,7 @@
 
 mod address;
 mod admission;
+mod arrival;
 mod body;
 mod builder;
 mod config;
@@ -23,8 +24,9 @@ mod meter;
 mod pace;
 mod plan;
 mod policy;
-pub(super) mod policy_lists;
+mod policy_lists;
 mod ranges;
+pub(super) mod ready;
 mod refused;
 mod reply;
 mod routes;
@@ -32,6 +34,7 @@ mod rule;
 #[cfg(feature = "serde")]
 mod rules;
 mod set;
+mod step;
 mod store;
 pub(super) mod view;
 
@@ -39,9 +42,6 @@ pub use address::{ClientAddress, NoPeerAddress};
 pub use admission::{Admission, Finishing};
 pub use body::ResponseBody;
 pub use builder::RateLimitBuilder;
-#[cfg(any(feature = "actix", feature = "hyper"))]
-pub(super) use decide::Stop;
-pub use decide::{Pending, Step};
 pub use denial::Denial;
 pub use extensions::RequestExtensions;
 pub use fields::{HEADER_NAMES, HeaderFormat};
@@ -53,5 +53,8 @@ pub use limit::Limit;
 pub use refused::Refused;
 #[cfg(feature = "serde")]
 pub use rules::{LimitRule, Need, Rules};
+#[cfg(any(feature = "actix", feature = "hyper"))]
+pub(super) use step::Stop;
+pub use step::{Pending, Step};
 pub use store::Store;
 pub use view::Head;

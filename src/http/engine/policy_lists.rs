@@ -1,77 +1,23 @@
 //! `RateLimit-Policy` headers that are ready to send. Most requests have one of a few.
 
-use std::any::Any;
-use std::collections::BTreeMap;
 use std::sync::OnceLock;
-
-use http::HeaderValue;
-use parking_lot::Mutex;
 
 use super::meter::LimitAsk;
 use super::policy::{self, Bound, HeaderPolicy};
+use super::ready::ReadyValue;
 use crate::Decision;
 
 /// Room for the plans of a limit, and for the other limits that it may be joined with.
 const SLOTS_PER_LIMIT: usize = 16;
 const FEWEST_SLOTS: usize = 64;
 const PROBES: usize = 8;
-/// What a process keeps for good, however many rules it loads.
-const MOST_INTERNED: usize = 1024;
-const LONGEST_INTERNED: usize = 256;
-
-/// The value of a `RateLimit-Policy`.
-#[derive(Clone)]
-pub(in crate::http) enum PolicyList {
-    /// It goes into a response with no copy, and no count of references for cores to contend on.
-    Interned(&'static Interned),
-    Own(Box<str>),
-}
-
-pub(in crate::http) struct Interned {
-    text: &'static str,
-    pub value: HeaderValue,
-    foreign: OnceLock<Box<dyn Any + Send + Sync>>,
-}
-
-impl Interned {
-    /// The value as another framework's type, which is made once.
-    #[cfg_attr(
-        not(feature = "actix"),
-        expect(dead_code, reason = "only actix-web has other types")
-    )]
-    #[inline]
-    pub fn foreign<T: Any + Clone + Send + Sync>(&self, make: fn(&'static str) -> T) -> T {
-        let kept = self.foreign.get_or_init(|| Box::new(make(self.text)));
-        kept.downcast_ref().cloned().unwrap_or_else(|| make(self.text))
-    }
-}
-
-impl PolicyList {
-    fn interned(text: String) -> Self {
-        static INTERNED: Mutex<BTreeMap<&str, &Interned>> = Mutex::new(BTreeMap::new());
-        let mut interned = INTERNED.lock();
-        if let Some(known) = interned.get(&*text) {
-            return Self::Interned(known);
-        }
-        if interned.len() >= MOST_INTERNED || text.len() > LONGEST_INTERNED {
-            return Self::Own(text.into());
-        }
-        let text = &*Box::leak(text.into_boxed_str());
-        let list = &*Box::leak(Box::new(Interned {
-            text,
-            value: HeaderValue::from_static(text),
-            foreign: OnceLock::new(),
-        }));
-        interned.insert(text, list);
-        Self::Interned(list)
-    }
-}
 
 /// A limit's place, and the bound that a request was held to.
 type Member = (usize, Option<Bound>);
+type Slot = OnceLock<(Box<[Member]>, ReadyValue)>;
 
 /// A table that only fills, so that reading it takes no lock.
-pub(super) struct PolicyLists(Box<[OnceLock<(Box<[Member]>, PolicyList)>]>);
+pub(super) struct PolicyLists(Box<[Slot]>);
 
 impl PolicyLists {
     pub fn new(limits: usize) -> Self {
@@ -86,24 +32,22 @@ impl PolicyLists {
         entries: &[LimitAsk<'_>],
         each: &[Decision],
         policy: impl Fn(usize) -> &'a HeaderPolicy,
-    ) -> PolicyList {
-        let member = |index: usize| (entries[index].place, Bound::of(&each[index]));
-        let hash = (0..entries.len()).map(member).fold(0_u64, |hash, (place, bound)| {
-            (hash.rotate_left(16) ^ bound.map_or(0, Bound::limit) ^ (place as u64) << 24)
+    ) -> ReadyValue {
+        let hash = entries.iter().zip(each).fold(0_u64, |hash, (entry, own)| {
+            (hash.rotate_left(16)
+                ^ Bound::of(own).map_or(0, Bound::limit)
+                ^ (entry.place as u64) << 24)
                 .wrapping_mul(0x9E37_79B9_7F4A_7C15)
         });
         let first = (hash >> 40) as usize;
-        if let Some((known, list)) = self.slot(first).get()
-            && known.len() == entries.len()
-            && (0..entries.len()).all(|index| known[index] == member(index))
-        {
-            return list.clone();
+        match self.slot(first).get() {
+            Some((known, list)) if are_members(known, entries, each) => list.clone(),
+            _ => self.search(first, entries, each, &policy),
         }
-        self.search(first, (0..entries.len()).map(member).collect(), &policy)
     }
 
     #[inline(always)]
-    fn slot(&self, index: usize) -> &OnceLock<(Box<[Member]>, PolicyList)> {
+    fn slot(&self, index: usize) -> &Slot {
         &self.0[index & (self.0.len() - 1)]
     }
 
@@ -111,20 +55,29 @@ impl PolicyLists {
     fn search<'a>(
         &self,
         first: usize,
-        members: smallvec::SmallVec<[Member; 4]>,
+        entries: &[LimitAsk<'_>],
+        each: &[Decision],
         policy: &dyn Fn(usize) -> &'a HeaderPolicy,
-    ) -> PolicyList {
+    ) -> ReadyValue {
+        let members = || entries.iter().zip(each).map(|(entry, own)| (entry.place, Bound::of(own)));
         let write = || {
-            policy::policies(
-                members.iter().filter_map(|&(place, bound)| Some((policy(place), bound?))),
-            )
+            policy::policies(members().filter_map(|(place, bound)| Some((policy(place), bound?))))
         };
         let mut slots = (first..first + PROBES).map(|index| {
-            self.slot(index).get_or_init(|| (members[..].into(), PolicyList::interned(write())))
+            self.slot(index).get_or_init(|| (members().collect(), ReadyValue::interned(write())))
         });
-        match slots.find(|(known, _)| **known == *members) {
+        match slots.find(|(known, _)| are_members(known, entries, each)) {
             Some((_, list)) => list.clone(),
-            None => PolicyList::Own(write().into()),
+            None => ReadyValue::counted(write()),
         }
     }
+}
+
+#[inline(always)]
+fn are_members(known: &[Member], entries: &[LimitAsk<'_>], each: &[Decision]) -> bool {
+    let mut are_alike = known.len() == entries.len();
+    for ((entry, own), known) in entries.iter().zip(each).zip(known) {
+        are_alike &= *known == (entry.place, Bound::of(own));
+    }
+    are_alike
 }

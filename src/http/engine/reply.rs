@@ -25,7 +25,10 @@ impl Config {
         if self.settings.shadow || entries.is_empty() {
             return;
         }
-        let each = &answer.each()[..entries.len()];
+        let each = match entries.len() {
+            1 => std::slice::from_ref(&answer.decision),
+            count => &answer.each()[..count],
+        };
         let (mut short, mut long) = ([0; 192], None);
         let longest = entries.len() * self.longest_state;
         let mut states = States::new(if longest <= short.len() {

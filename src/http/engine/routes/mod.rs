@@ -281,3 +281,32 @@ impl Match<'_> {
         self.end.0.narrowness(self.depth as usize)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_plain_path_has_the_segments_of_every_other_reading() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut text = |parts: &[&str]| -> String {
+            (0..random.usize(1..4)).map(|_| *random.choice(parts).unwrap()).collect()
+        };
+        let (mut plain, mut spelt) = (0, 0);
+        for _ in 0..20_000 {
+            let path = format!("/{}", text(&["a", "a/", "b/", "/", ".", "%61", ";", "\\"]));
+            let route = format!("/{}", text(&["a", "a/", "b/", "/", "{x}", "{x}/", "%61"]));
+            let mut segments = Segments::new();
+            if !spelling::split_plain(&path, &mut segments) {
+                continue;
+            }
+            plain += 1;
+            spelling::readings(&path, |_, reading| assert_eq!(reading, &segments[..], "{path}"));
+            if spells(&route, &segments) {
+                spelt += 1;
+                assert_eq!(routed_segments(&route, &path)[..], segments[..], "{route} {path}");
+            }
+        }
+        assert!(plain > 2000 && spelt > 200, "{plain} {spelt}");
+    }
+}
