@@ -10,6 +10,7 @@ mod traffic;
 #[path = "layer/wrk.rs"]
 mod wrk;
 
+use std::convert::identity;
 use std::hint::black_box;
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -38,12 +39,24 @@ fn store(burst: u32) -> Keyed<TokenBucket> {
     Keyed::new(TokenBucket::new(Quota::new(1, A_TOKEN).unwrap()).with_burst(burst))
 }
 
-fn by_address(burst: u32) -> RateLimitBuilder {
-    Engine::builder().limit(Limit::new("address", store(burst)))
+type Bucket = Limit<Keyed<TokenBucket>>;
+/// What a case does to its first limit.
+type Edit = fn(Bucket) -> Bucket;
+
+fn address_limit(burst: u32) -> Bucket {
+    Limit::new("address", store(burst))
 }
 
-fn by_key() -> Limit<Keyed<TokenBucket>> {
+fn key_limit() -> Bucket {
     Limit::new("key", store(BURST)).key(KeyBy::header(API_KEY))
+}
+
+fn only(limit: Bucket) -> RateLimitBuilder {
+    Engine::builder().limit(limit)
+}
+
+fn by_address(burst: u32) -> RateLimitBuilder {
+    only(address_limit(burst))
 }
 
 fn proxies() -> ClientAddress {
@@ -82,7 +95,7 @@ fn against(label: &str, mut theirs: impl FnMut() -> f64, mut ours: impl FnMut() 
 }
 
 /// A label, the callers, the limits, and the same limits as rules.
-type Job = (&'static str, Caller, fn() -> RateLimitBuilder, String);
+type Job = (&'static str, Caller, fn(Edit) -> RateLimitBuilder, String);
 
 fn jobs() -> [Job; 4] {
     let limit =
@@ -90,15 +103,25 @@ fn jobs() -> [Job; 4] {
     let (address, key) = (limit("address"), limit("key") + "key = 'header:x-api-key'\n");
     let proxied = format!("trusted_proxies = ['10.0.0.0/8']\n{address}");
     [
-        ("by peer address", Caller::Direct, || by_address(BURST), address.clone()),
+        (
+            "by peer address",
+            Caller::Direct,
+            |edit| only(edit(address_limit(BURST))),
+            address.clone(),
+        ),
         (
             "behind a trusted proxy",
             Caller::Proxied,
-            || by_address(BURST).client_address(proxies()),
+            |edit| only(edit(address_limit(BURST))).client_address(proxies()),
             proxied,
         ),
-        ("by API key", Caller::WithKey, || Engine::builder().limit(by_key()), key.clone()),
-        ("both limits", Caller::WithKey, || by_address(BURST).limit(by_key()), address + &key),
+        ("by API key", Caller::WithKey, |edit| only(edit(key_limit())), key.clone()),
+        (
+            "both limits",
+            Caller::WithKey,
+            |edit| only(edit(address_limit(BURST))).limit(key_limit()),
+            address + &key,
+        ),
     ]
 }
 
@@ -109,7 +132,7 @@ fn beside_the_peer() {
         table(&format!("Nanoseconds added to a request, headers on, {clients} clients"), &COLUMNS);
         let [peer, proxy, key, both] = jobs().map(|(label, caller, builder, _)| {
             let traffic = Traffic::new(clients, caller);
-            (label, traffic, ours(builder(), traffic))
+            (label, traffic, ours(builder(identity), traffic))
         });
         against(peer.0, added(governor!(PeerIpKeyExtractor, BURST), peer.1), peer.2);
         against(proxy.0, added(governor!(SmartIpKeyExtractor, BURST), proxy.1), proxy.2);
@@ -119,15 +142,8 @@ fn beside_the_peer() {
     }
 }
 
-/// The first limit of `rules` with a cost for each route.
-fn with_route_costs(rules: &str) -> String {
-    let costs: Vec<_> =
-        (0..ROUTES).map(|route| format!("'{}' = 2", traffic::pattern(route))).collect();
-    rules.replacen(
-        "[[limit]]\n",
-        &format!("[[limit]]\nroute_costs = {{ {} }}\n", costs.join(", ")),
-        1,
-    )
+fn on_each_route(limit: Bucket) -> Bucket {
+    (0..ROUTES).fold(limit, |own, route| own.route(&traffic::pattern(route)))
 }
 
 /// The last limit of `rules` once for each route. All have as many keys together as it had.
@@ -143,7 +159,7 @@ fn other_forms() {
         "Case",
         "Builder, ns",
         "Rules",
-        "200 route costs",
+        "200 routes",
         "The same, routed by axum",
         "200 limits",
         "actix-web",
@@ -152,18 +168,17 @@ fn other_forms() {
     for (label, caller, builder, rules) in jobs() {
         let traffic = Traffic::new(CLIENTS, caller);
         let routed = Traffic { is_routed: true, ..traffic };
-        let ruled = |text: &str, traffic| {
-            ours(Engine::builder().rules(toml::from_str(text).unwrap()), traffic)
-        };
+        let ruled =
+            |text: &str| ours(Engine::builder().rules(toml::from_str(text).unwrap()), traffic);
         let [builder, forms @ ..] = paired(
             ROUNDS,
             [
-                &mut ours(builder(), traffic),
-                &mut ruled(&rules, traffic),
-                &mut ruled(&with_route_costs(&rules), traffic),
-                &mut ruled(&with_route_costs(&rules), routed),
-                &mut ruled(&with_a_limit_a_route(&rules), traffic),
-                &mut actix::added(builder().build_engine().unwrap(), traffic),
+                &mut ours(builder(identity), traffic),
+                &mut ruled(&rules),
+                &mut ours(builder(on_each_route), traffic),
+                &mut ours(builder(on_each_route), routed),
+                &mut ruled(&with_a_limit_a_route(&rules)),
+                &mut actix::added(builder(identity).build_engine().unwrap(), traffic),
             ],
         );
         let ratios = forms.map(|form| format!("{:.2}", form.ratio)).join(" | ");

@@ -16,7 +16,7 @@ use crate::http::engine::{Head, RequestExtensions};
 
 pub(super) struct ActixHead<'a> {
     request: &'a ServiceRequest,
-    method: Method,
+    method: OnceCell<Method>,
     extensions: Ref<'a, Extensions>,
     uri: OnceCell<Uri>,
     headers: OnceCell<HeaderMap>,
@@ -28,7 +28,7 @@ impl<'a> ActixHead<'a> {
     pub fn new(request: &'a ServiceRequest) -> Self {
         Self {
             request,
-            method: Method::from_bytes(request.method().as_str().as_bytes()).unwrap_or_default(),
+            method: OnceCell::new(),
             extensions: request.extensions(),
             uri: OnceCell::new(),
             headers: OnceCell::new(),
@@ -42,11 +42,15 @@ impl Head for ActixHead<'_> {}
 impl sealed::Viewed for ActixHead<'_> {
     #[inline]
     fn view(&self) -> HeadView<'_> {
-        HeadView::of_foreign(&self.method, RequestExtensions::of_actix(&self.extensions), self)
+        HeadView::of_foreign(RequestExtensions::of_actix(&self.extensions), self)
     }
 }
 
 impl Foreign for ActixHead<'_> {
+    fn method(&self) -> &Method {
+        self.method.get_or_init(|| self.request.method().as_str().parse().unwrap_or_default())
+    }
+
     fn path(&self) -> &str {
         self.request.path()
     }

@@ -23,7 +23,7 @@ pub(super) fn kind(content_type: &[u8]) -> Option<&'static str> {
 /// The content type to answer with, if the request is gRPC.
 pub(super) fn of_request(head: &HeadView<'_>) -> Option<&'static str> {
     // gRPC is always POST. An empty 200 in answer to a GET could be cached as the page.
-    (head.method == Method::POST)
+    (head.method() == Method::POST)
         .then(|| head.with_lines(&CONTENT_TYPE, |lines| kind(lines.first()?)))?
 }
 

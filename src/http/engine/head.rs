@@ -27,7 +27,7 @@ impl<'a> RequestHead<'a> {
     /// The method.
     #[inline]
     pub fn method(&self) -> &'a Method {
-        self.view.method
+        self.view.method()
     }
 
     /// The URI.

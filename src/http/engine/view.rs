@@ -43,6 +43,7 @@ pub type Lines<'a> = SmallVec<[&'a [u8]; 2]>;
 /// A head of other types. The engine reads it as bytes, so only a user's closure that asks for the
 /// URI or all headers pays for converting them.
 pub trait Foreign {
+    fn method(&self) -> &Method;
     fn path(&self) -> &str;
     fn peer(&self) -> Option<&SocketAddr>;
     fn add_lines<'a>(&'a self, name: &HeaderName, lines: &mut Lines<'a>);
@@ -54,14 +55,13 @@ pub trait Foreign {
 
 #[derive(Clone, Copy)]
 pub struct HeadView<'a> {
-    pub(super) method: &'a Method,
     pub(super) extensions: RequestExtensions<'a>,
     rest: Rest<'a>,
 }
 
 #[derive(Clone, Copy)]
 enum Rest<'a> {
-    Http(&'a Uri, &'a HeaderMap),
+    Http(&'a Method, &'a Uri, &'a HeaderMap),
     #[cfg_attr(
         not(feature = "actix"),
         expect(dead_code, reason = "only actix-web has other types")
@@ -78,26 +78,32 @@ impl<'a> HeadView<'a> {
         extensions: &'a Extensions,
     ) -> Self {
         Self {
-            method,
             extensions: RequestExtensions::new(extensions),
-            rest: Rest::Http(uri, headers),
+            rest: Rest::Http(method, uri, headers),
         }
     }
 
     #[cfg(feature = "actix")]
     #[inline]
     pub(in crate::http) fn of_foreign(
-        method: &'a Method,
         extensions: RequestExtensions<'a>,
         rest: &'a dyn Foreign,
     ) -> Self {
-        Self { method, extensions, rest: Rest::Foreign(rest) }
+        Self { extensions, rest: Rest::Foreign(rest) }
+    }
+
+    #[inline]
+    pub(super) fn method(&self) -> &'a Method {
+        match self.rest {
+            Rest::Http(method, ..) => method,
+            Rest::Foreign(head) => head.method(),
+        }
     }
 
     #[inline]
     pub(super) fn path(&self) -> &'a str {
         match self.rest {
-            Rest::Http(uri, _) => uri.path(),
+            Rest::Http(_, uri, _) => uri.path(),
             Rest::Foreign(head) => head.path(),
         }
     }
@@ -118,7 +124,7 @@ impl<'a> HeadView<'a> {
     ) -> T {
         let mut lines = Lines::new();
         match self.rest {
-            Rest::Http(_, headers) => headers
+            Rest::Http(.., headers) => headers
                 .get_all(name)
                 .iter()
                 .for_each(|line| lines.push(HeaderValue::as_bytes(line))),
@@ -130,21 +136,21 @@ impl<'a> HeadView<'a> {
     #[inline]
     pub(super) fn has_any(&self, names: &[&HeaderName]) -> bool {
         match self.rest {
-            Rest::Http(_, headers) => headers.keys().any(|name| names.contains(&name)),
+            Rest::Http(.., headers) => headers.keys().any(|name| names.contains(&name)),
             Rest::Foreign(head) => head.has_any(names),
         }
     }
 
     pub(super) fn uri(&self) -> &'a Uri {
         match self.rest {
-            Rest::Http(uri, _) => uri,
+            Rest::Http(_, uri, _) => uri,
             Rest::Foreign(head) => head.uri(),
         }
     }
 
     pub(super) fn headers(&self) -> &'a HeaderMap {
         match self.rest {
-            Rest::Http(_, headers) => headers,
+            Rest::Http(.., headers) => headers,
             Rest::Foreign(head) => head.headers(),
         }
     }
@@ -159,7 +165,7 @@ impl<'a> HeadView<'a> {
     /// A copy that outlives the request.
     pub(super) fn to_request(self) -> Request<()> {
         let mut request = Request::new(());
-        *request.method_mut() = self.method.clone();
+        *request.method_mut() = self.method().clone();
         *request.uri_mut() = self.uri().clone();
         *request.headers_mut() = self.headers().clone();
         *request.extensions_mut() = Extensions::clone(&self.extensions);
