@@ -70,6 +70,13 @@ impl Terms {
         matches!(self.verb, Verb::Check | Verb::Hold)
     }
 
+    /// Whether a request that got `decision` in full is uncharged, and has to wait.
+    #[cfg(feature = "http")]
+    #[inline]
+    pub(crate) fn holds(self, decision: &Decision) -> bool {
+        decision.is_queued() && self.verb == Verb::Hold
+    }
+
     /// Whether the limiter's own check gives the whole answer for a key with nothing else to it.
     #[inline(always)]
     pub(crate) fn are_plain_for(self, limiter: &impl Limiter) -> bool {

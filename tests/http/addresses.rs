@@ -193,3 +193,11 @@ async fn an_allow_listed_proxy_that_is_not_trusted_frees_nobody_behind_it() {
     let requests = [from("10.0.0.1"), forwarded("10.0.0.1", XFF, &[CLIENT])];
     assert_eq!(statuses(&app, requests).await, [200, 429]);
 }
+
+#[test]
+fn a_range_ends_where_it_says_and_holds_one_family() {
+    let clients = ClientAddress::behind(["10.1.0.0/16", "::/8"]).unwrap();
+    let is_proxy = |peer: &str| clients.client_of(ip(peer), b"203.0.113.7") != ip(peer);
+    assert_eq!(["10.1.0.0", "10.1.255.255", "::a02:0", "ff:ffff::1"].map(is_proxy), [true; 4]);
+    assert_eq!(["10.0.255.255", "10.2.0.0", "100::"].map(is_proxy), [false; 3]);
+}

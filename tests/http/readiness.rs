@@ -122,6 +122,7 @@ async fn a_plan_is_chosen_once_a_request_with_no_lock_held() {
             layer(first).limit(limit(9).plan(plan))
         });
         assert_eq!(statuses(&app, [get("/"), get("/"), get("/")]).await, [200, 200, 429]);
+        assert_eq!(statuses(&app, [http::Request::get("/")]).await, [500]);
         assert_eq!(calls.load(Relaxed), 3);
     }
 }

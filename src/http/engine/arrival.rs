@@ -64,7 +64,7 @@ impl<'a> Arrival<'a, '_> {
         }
         let keyed = rule.write_key(entry.place, head, matches, &mut entry.key);
         entry.cost = rule.cost(entry.place, head, matches);
-        if rule.has_plans {
+        if rule.has_plans && (keyed.is_ok() || rule.by_handler) {
             entry.plan = meter.plan(head, config.settings.plan_name.as_ref());
         }
         if rule.role != LimitRole::Bandwidth && !rule.by_handler {

@@ -72,23 +72,24 @@ impl Fields {
         if let Some((policies, states)) = self.lists.take() {
             headers.append_lists(policies, states);
         }
-        if let Some(rare) = self.rare.take() {
-            rare.write(headers);
+        if self.rare.is_some() {
+            self.write_rare(headers);
+        }
+    }
+
+    #[inline(never)]
+    fn write_rare(&mut self, headers: &mut impl ResponseHeaders) {
+        let Some(rare) = self.rare.take() else { return };
+        if let Some(legacy) = &rare.legacy {
+            legacy.write(headers);
+        }
+        if !rare.next_in.is_zero() {
+            rare.lengthen_retry(headers);
         }
     }
 }
 
 impl RareFields {
-    #[inline(never)]
-    fn write(self: Box<Self>, headers: &mut impl ResponseHeaders) {
-        if let Some(legacy) = &self.legacy {
-            legacy.write(headers);
-        }
-        if !self.next_in.is_zero() {
-            self.lengthen_retry(headers);
-        }
-    }
-
     /// A client that came back when an inner layer said would be denied by this one.
     fn lengthen_retry(&self, headers: &mut impl ResponseHeaders) {
         let millis = grpc::pushback(self.next_in).unsigned_abs().into();

@@ -43,18 +43,22 @@ fn split_from_right(text: &[u8], separator: u8, quotes: bool) -> impl Iterator<I
     let mut rest = Some(text);
     std::iter::from_fn(move || {
         let text = rest?;
-        let mut quoted = false;
-        // Most headers have one entry, and a search for a byte is quick.
-        let last = if text.contains(&separator) { text.len() } else { 0 };
-        let found = (0..last).rev().find(|&index| {
-            // Each run of backslashes is counted once, by the quote after it, so this stays linear.
-            let backslashes =
-                || text[..index].iter().rev().take_while(|byte| **byte == b'\\').count();
-            quoted ^= quotes && text[index] == b'"' && backslashes() % 2 == 0;
-            text[index] == separator && !quoted
-        });
+        let found = match quotes {
+            true => last_unquoted(text, separator),
+            false => text.iter().rposition(|byte| *byte == separator),
+        };
         rest = found.map(|index| &text[..index]);
         Some(text[found.map_or(0, |index| index + 1)..].trim_ascii())
+    })
+}
+
+fn last_unquoted(text: &[u8], separator: u8) -> Option<usize> {
+    let mut quoted = false;
+    (0..text.len()).rev().find(|&index| {
+        // Each run of backslashes is counted once, by the quote after it, so this stays linear.
+        let backslashes = || text[..index].iter().rev().take_while(|byte| **byte == b'\\').count();
+        quoted ^= text[index] == b'"' && backslashes() % 2 == 0;
+        text[index] == separator && !quoted
     })
 }
 

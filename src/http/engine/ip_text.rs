@@ -17,31 +17,36 @@ const DIGITS: [u8; 256] = {
     digits
 };
 
-/// The number of one to `most` digits that `text` starts with, and the rest.
+/// The one to four hexadecimal digits that `text` starts with, and the rest.
 #[inline(always)]
-fn number(text: &[u8], radix: u8, most: usize) -> Option<(u32, &[u8])> {
+fn group(text: &[u8]) -> Option<(u32, &[u8])> {
     let (mut value, mut length) = (0, 0);
-    while length < most
-        && let Some(digit) = text.get(length).map(|byte| DIGITS[usize::from(*byte)])
-        && digit < radix
+    while length < 4
+        && let Some(digit @ ..16) = text.get(length).map(|byte| DIGITS[usize::from(*byte)])
     {
-        (value, length) = (value * u32::from(radix) + u32::from(digit), length + 1);
+        (value, length) = (value << 4 | u32::from(digit), length + 1);
     }
     (length > 0).then(|| (value, &text[length..]))
 }
 
+/// The number up to 255 that `text` starts with, and the rest.
+#[inline(always)]
+fn octet(text: &[u8]) -> Option<(u32, &[u8])> {
+    let digit = |place: usize| char::from(*text.get(place)?).to_digit(10);
+    let first = digit(0)?;
+    // Some programs read a leading zero as octal, so nothing may follow one.
+    let Some(second) = digit(1).filter(|_| first > 0) else { return Some((first, &text[1..])) };
+    let Some(third) = digit(2) else { return Some((first * 10 + second, &text[2..])) };
+    Some((first * 100 + second * 10 + third, &text[3..])).filter(|(value, _)| *value <= 255)
+}
+
 /// The IPv4 address that `text` starts with, and the rest.
 #[inline(always)]
-pub(super) fn v4(mut text: &[u8]) -> Option<(Ipv4Addr, &[u8])> {
-    let mut bits = 0;
-    for place in 0..4 {
-        text = if place == 0 { text } else { text.strip_prefix(b".")? };
-        let (octet, rest) = number(text, 10, 3)?;
-        // Some programs read a leading zero as octal.
-        if octet > 255 || text[0] == b'0' && text.len() - rest.len() > 1 {
-            return None;
-        }
-        (bits, text) = (bits << 8 | octet, rest);
+pub(super) fn v4(text: &[u8]) -> Option<(Ipv4Addr, &[u8])> {
+    let (mut bits, mut text) = octet(text)?;
+    for _ in 0..3 {
+        let (next, rest) = octet(text.strip_prefix(b".")?)?;
+        (bits, text) = (bits << 8 | next, rest);
     }
     Some((Ipv4Addr::from_bits(bits), text))
 }
@@ -53,13 +58,13 @@ pub(super) fn v6(text: &[u8]) -> Option<Address> {
         text.strip_prefix(b"::").map_or((None, text), |rest| (Some(0), rest));
     let (mut bits, mut groups) = (0_u128, 0);
     while !text.is_empty() && groups < 8 {
-        let (group, rest) = number(text, 16, 4)?;
+        let (next, rest) = group(text)?;
         if rest.starts_with(b".") {
             let (v4, rest) = v4(text)?;
             (bits, groups, text) = (bits << 32 | u128::from(v4.to_bits()), groups + 2, rest);
             break;
         }
-        (bits, groups) = (bits << 16 | u128::from(group), groups + 1);
+        (bits, groups) = (bits << 16 | u128::from(next), groups + 1);
         text = match rest {
             [b':', b':', rest @ ..] if before_gap.is_none() => {
                 before_gap = Some(std::mem::take(&mut bits) << (16 * (8 - groups)));

@@ -51,7 +51,8 @@ pub(super) struct PlannedStore<S: Store> {
 pub(super) trait Metering: Send + Sync {
     fn plan(&self, request: &RequestHead<'_>, name: Option<&PlanName>) -> Option<ChosenPlan>;
 
-    /// Decides a request's only limit, and keeps no charge. False if the store is shared.
+    /// Decides a request's only limit, and keeps no charge. False, with nothing charged, if the
+    /// store is shared or the request is to be held.
     fn decide_alone(&self, entry: &LimitAsk<'_>, terms: &Terms, decision: &mut Decision) -> bool;
 
     /// As [`Claim::take_before`], with no claim to allocate.
@@ -89,11 +90,12 @@ impl Borrower for Alone<'_> {
     #[inline(always)]
     fn local(self, claim: impl Claims) -> bool {
         let Self(terms, decision) = self;
-        match claim.at_once(&mut AtOnce::new(*terms, &mut [])) {
-            Some(at_once) => *decision = at_once,
-            None => *decision = alone_in_full(claim, terms),
+        if let Some(at_once) = claim.at_once(&mut AtOnce::new(*terms, &mut [])) {
+            *decision = at_once;
+            return true;
         }
-        true
+        *decision = alone_in_full(claim, terms);
+        !terms.holds(decision)
     }
 
     #[cfg(feature = "redis")]

@@ -1,5 +1,5 @@
 use std::fmt::Display;
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::IpAddr;
 
 use ipnet::{IpNet, Ipv4Net};
 
@@ -8,7 +8,14 @@ use crate::key::Address;
 
 /// Address ranges, with IPv4-mapped ones as IPv4.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Ranges(Vec<IpNet>);
+pub(super) struct Ranges(Vec<Range>);
+
+#[derive(Clone, Copy, Debug)]
+struct Range {
+    net: IpNet,
+    first: u128,
+    last: u128,
+}
 
 impl Ranges {
     pub fn add(&mut self, ranges: impl IntoIterator<Item: Display>) -> Result<(), ConfigError> {
@@ -23,12 +30,14 @@ impl Ranges {
                     "write an address, or a range such as 10.0.0.0/8",
                 )
             })?;
-            self.0.push(match (range, range.addr().to_canonical()) {
+            let net = match (range, range.addr().to_canonical()) {
                 (IpNet::V6(_), IpAddr::V4(v4)) if range.prefix_len() >= 96 => {
                     Ipv4Net::new_assert(v4, range.prefix_len() - 96).into()
                 }
                 _ => range,
-            });
+            };
+            let [first, last] = [net.network(), net.broadcast()].map(|end| Address::from(end).0);
+            self.0.push(Range { net, first, last });
         }
         Ok(())
     }
@@ -40,7 +49,7 @@ impl Ranges {
 
     /// A range that holds every address of its family.
     pub fn universal(&self) -> Option<&IpNet> {
-        self.0.iter().find(|range| range.prefix_len() == 0)
+        self.0.iter().map(|range| &range.net).find(|net| net.prefix_len() == 0)
     }
 
     #[inline]
@@ -50,12 +59,10 @@ impl Ranges {
 
     #[inline]
     pub fn contains(&self, address: Address) -> bool {
-        match address.v4() {
-            Some(v4) => self.0.iter().any(|own| matches!(own, IpNet::V4(own) if own.contains(&v4))),
-            None => {
-                let v6 = Ipv6Addr::from_bits(address.0);
-                self.0.iter().any(|own| matches!(own, IpNet::V6(own) if own.contains(&v6)))
-            }
-        }
+        // A wide IPv6 range spans the mapped addresses, but holds no IPv4 client.
+        let is_v4 = address.v4().is_some();
+        self.0.iter().any(|Range { net, first, last }| {
+            (*first..=*last).contains(&address.0) && matches!(net, IpNet::V4(_)) == is_v4
+        })
     }
 }

@@ -25,6 +25,7 @@ impl Config {
         if self.settings.shadow || entries.is_empty() {
             return;
         }
+        // The compiler does better where it knows which decision is read.
         let each = match entries.len() {
             1 => std::slice::from_ref(&answer.decision),
             count => &answer.each()[..count],

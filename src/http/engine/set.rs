@@ -7,7 +7,7 @@ use super::config::Config;
 use super::meter::LimitAsk;
 use crate::clock::TokioTimer;
 use crate::decision::Combined;
-use crate::request::{self, AtOnce, ClaimList, Others, Report, Terms, Verb};
+use crate::request::{self, AtOnce, ClaimList, Others, Report, Terms};
 use crate::{Charge, Decision, Owned, Request};
 
 pub(super) type BoxFuture<T> = Pin<Box<dyn Future<Output = T> + Send>>;
@@ -29,11 +29,8 @@ impl SetAnswer {
     }
 
     fn combine(&mut self, entries: &[LimitAsk<'_>]) {
-        let mut combined = Combined::NONE;
-        for (place, (own, entry)) in self.report.each.iter().zip(entries).enumerate() {
-            combined.add(place, own, entry.cost);
-        }
-        self.decision = combined.decision();
+        let each = self.report.each.iter().zip(entries);
+        self.decision = Combined::of(each.map(|(own, entry)| (*own, entry.cost)));
     }
 
     /// Each limit's own decision, for as many as there were.
@@ -58,17 +55,10 @@ pub(super) fn decide(
         _ if keeps_charges => false,
         [only] => {
             config.limits[only.place].meter.decide_alone(only, &config.terms, &mut answer.decision)
-                && !is_held(&answer.decision, config.terms)
         }
         _ => take_at_once(config, entries, answer),
     };
     if is_decided { None } else { decide_claims(config, (entries, keeps_charges), answer) }
-}
-
-/// If so, the request has not been charged.
-#[inline]
-fn is_held(decision: &Decision, terms: Terms) -> bool {
-    decision.is_queued() && terms.verb == Verb::Hold
 }
 
 /// The early return for several limits.
@@ -101,18 +91,19 @@ fn decide_claims(
         return Some(later(claims, terms));
     }
     let mut paid = if keeps_charges { claims.unpaid() } else { Default::default() };
-    let each = answer.report.fill(entries.len(), Decision::unlimited());
     // The others have tried the early return already.
-    if keeps_charges
-        && claims.take_with(&mut AtOnce::new(terms, &mut paid).reporting(each), |_| true)
-    {
+    let is_taken = keeps_charges && {
+        let each = answer.report.fill(entries.len(), Decision::unlimited());
+        claims.take_with(&mut AtOnce::new(terms, &mut paid).reporting(each), |_| true)
+    };
+    if is_taken {
         answer.combine(entries);
     } else {
         answer.decision =
             request::decide_in_full(&claims.list(), terms, &mut paid, Some(&mut answer.report));
-    }
-    if is_held(&answer.decision, terms) {
-        return Some(later(claims, terms));
+        if terms.holds(&answer.decision) {
+            return Some(later(claims, terms));
+        }
     }
     if keeps_charges && answer.decision.is_allowed() {
         answer.charges = Some(Charges::new(Charge { claims, decision: answer.decision, paid }));
@@ -129,7 +120,7 @@ fn later(claims: Owned, terms: Terms) -> BoxFuture<SetAnswer> {
         let mut report = Report::default();
         let result = match terms.verb {
             #[cfg(feature = "redis")]
-            Verb::Check => request.decide_by(Verb::Check, Some(&mut report)).await,
+            verb @ request::Verb::Check => request.decide_by(verb, Some(&mut report)).await,
             verb => request.wait_by(verb, Some(&mut report), TokioTimer::default()).await,
         };
         let decision = result.as_ref().map_or_else(|refusal| refusal.decision(), Charge::decision);
