@@ -169,7 +169,7 @@ part!(str, String, Box<str>, std::sync::Arc<str>, Cow<'_, str>; View<'a>, |text|
 part!([u8], Vec<u8>; View<'a>, |bytes| View::of_bytes(bytes));
 part!([const N: usize] [u8; N], View<'a>, |bytes| View::of_bytes(bytes));
 part!([T: Part + ?Sized] &T, View<'a>, |part| (**part).view());
-part!(IpAddr, Ipv4Addr, Ipv6Addr; Inline, |address| Inline::network((*address).into(), CLIENT_PREFIX));
+part!(IpAddr, Ipv4Addr, Ipv6Addr; Inline, |address| Inline::of_ip((*address).into(), CLIENT_PREFIX));
 part!(u8, u16, u32, u64, u128, usize; Inline, |number| integer(*number as u128, false));
 part!(i8, i16, i32, i64, i128, isize; Inline, |number| integer(number.unsigned_abs() as u128, *number < 0));
 

@@ -126,6 +126,15 @@ impl Key {
 
 impl Inline {
     #[inline(always)]
+    fn of_ip(address: IpAddr, v6_prefix: u8) -> Self {
+        // With an arm for each family, the compiler leaves an IPv4 address as it is.
+        match address {
+            IpAddr::V4(v4) => Self::network(v4.into(), v6_prefix),
+            IpAddr::V6(v6) => Self::network(v6.into(), v6_prefix),
+        }
+    }
+
+    #[inline(always)]
     fn network(address: Address, v6_prefix: u8) -> Self {
         match address.network(v6_prefix) {
             Network::V4(v4) => Self::tagged(view::IPV4, u32::from_le_bytes(v4.octets()).into(), 0),

@@ -133,7 +133,7 @@ impl<S: Borrow<Arc<RateStore<L, K>>>, L: Limiter, K: StoreKey, P: Probe<K>> OnKe
         all.keep(place, (limiter, state, now), (cost, resets));
         drop(shard);
         store.settings.meter.decided(&decision);
-        all.combine(place, decision, cost);
+        all.combine(place, &decision, cost);
         true
     }
 }

@@ -101,7 +101,7 @@ impl<S: Borrow<Arc<Permits<FlatKey>>>, K: StoreKey> OnPermits<S, K> {
                 self.held.store(cost, Relaxed);
                 settings.meter.decided(&decision);
                 all.keep_permit(place, cost);
-                all.combine(place, decision, cost);
+                all.combine(place, &decision, cost);
                 Ok(decision)
             },
         )

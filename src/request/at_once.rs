@@ -86,10 +86,10 @@ impl<'a> AtOnce<'a> {
     }
 
     #[inline(always)]
-    pub(crate) fn combine(&mut self, place: usize, decision: Decision, cost: u64) {
+    pub(crate) fn combine(&mut self, place: usize, decision: &Decision, cost: u64) {
         match self.each.get_mut(place) {
-            Some(own) => *own = decision,
-            None => self.combined.add(place, &decision, cost),
+            Some(own) => *own = *decision,
+            None => self.combined.add(place, decision, cost),
         }
     }
 

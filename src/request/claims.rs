@@ -94,7 +94,11 @@ impl<A: ClaimList, B: ClaimList> ClaimList for (A, B) {
 
     #[inline(always)]
     fn take_with(&self, all: &mut AtOnce<'_>, rest: impl FnOnce(&mut AtOnce<'_>) -> bool) -> bool {
-        self.0.take_with(all, |all| self.1.take_with(all, rest))
+        self.0.take_with(
+            all,
+            #[inline(always)]
+            |all| self.1.take_with(all, rest),
+        )
     }
 }
 
